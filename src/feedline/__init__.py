@@ -1,0 +1,1 @@
+"""Stream the files you already have into training and inference."""

@@ -1,0 +1,1 @@
+"""Bridges to PyTorch, TensorFlow and Ray Data. Each is imported only when it is used."""

@@ -1,0 +1,1 @@
+"""The contracts and the machinery that formats, stages and executors share."""

@@ -1,0 +1,148 @@
+"""Blocks: the runs of rows that move through a pipeline."""
+
+from __future__ import annotations
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from feedline.core import columns
+
+_SIZE_SAMPLE = 8
+
+
+class Block(ABC):
+    """Some rows, held as columns, as Python objects, or in another process."""
+
+    rows: int
+
+    @property
+    @abstractmethod
+    def nbytes(self) -> int:
+        """About how much memory the rows take."""
+
+    @abstractmethod
+    def slice(self, start: int, stop: int) -> Block:
+        """Rows `start` to `stop`, without a copy."""
+
+    @abstractmethod
+    def table(self) -> pa.Table:
+        """The rows as columns."""
+
+    def items(self) -> list[Any]:
+        """The rows as a row function receives them."""
+        return columns.to_rows(self.table())
+
+    def load(self) -> Block:
+        """The same rows, in this process."""
+        return self
+
+
+class Columns(Block):
+    """Rows held as an Arrow table. `fresh` says that nothing else refers to its memory, so batches may alias it."""
+
+    def __init__(self, data: pa.Table, fresh: bool = False, nbytes: int | None = None) -> None:
+        self.data, self.fresh, self.rows, self._nbytes = data, fresh, data.num_rows, nbytes
+
+    @property
+    def nbytes(self) -> int:
+        if self._nbytes is None:
+            self._nbytes = columns.table_size(self.data)
+        return self._nbytes
+
+    def slice(self, start: int, stop: int) -> Columns:
+        if stop - start == self.rows:
+            return self
+        return Columns(self.data.slice(start, stop - start), self.fresh, self.nbytes * (stop - start) // self.rows)
+
+    def table(self) -> pa.Table:
+        return self.data
+
+
+class Items(Block):
+    """Rows held as Python objects. `like` has the types of the columns that they were made from."""
+
+    def __init__(self, values: list[Any], like: pa.Schema | None = None) -> None:
+        self.values, self.like, self.rows = values, like, len(values)
+
+    @property
+    def nbytes(self) -> int:
+        sample = self.values[:: max(self.rows // _SIZE_SAMPLE, 1)]
+        return sum(map(object_size, sample)) * self.rows // max(len(sample), 1)
+
+    def slice(self, start: int, stop: int) -> Items:
+        return Items(self.values[start:stop], self.like)
+
+    def table(self) -> pa.Table:
+        return columns.from_rows(self.values, self.like)
+
+    def items(self) -> list[Any]:
+        return self.values
+
+
+class Batch(Block):
+    """One batch exactly as a DataLoader or a user's function made it. It becomes columns only on demand.
+
+    `names` label the members of a tuple. `kept` holds columns that were carried past the function.
+    """
+
+    def __init__(
+        self,
+        value: Any,
+        names: Sequence[str] | None = None,
+        like: pa.Schema | None = None,
+        kept: pa.Table | None = None,
+    ) -> None:
+        self.value, self.names, self.like, self.kept = value, names, like, kept
+        self.rows = columns.batch_length(value)
+
+    @property
+    def nbytes(self) -> int:
+        return object_size(self.value) + (0 if self.kept is None else columns.table_size(self.kept))
+
+    def slice(self, start: int, stop: int) -> Block:
+        return self if stop - start == self.rows else Columns(self.table()).slice(start, stop)
+
+    def table(self) -> pa.Table:
+        table = columns.from_batch(self.value, self.names, self.like)
+        for name in self.kept.column_names if self.kept is not None else ():
+            if name not in table.column_names:
+                table = table.append_column(self.kept.field(name), self.kept[name])  # type: ignore[union-attr]
+        return table
+
+
+def as_block(part: Any) -> Block:
+    """The block for something that a source yielded."""
+    if isinstance(part, Block):
+        return part
+    if isinstance(part, list):
+        return Items(part)
+    return Columns(part if isinstance(part, pa.Table) else columns.from_batch(part))
+
+
+def join_blocks(blocks: Sequence[Block]) -> Block:
+    """One block, in this process, with the rows of all."""
+    blocks = [block.load() for block in blocks]
+    if len(blocks) == 1:
+        return blocks[0]
+    if isinstance(blocks[0], Items) and all(isinstance(block, Items) for block in blocks):
+        return Items([value for block in blocks for value in block.items()], blocks[0].like)
+    return Columns(columns.concat([block.table() for block in blocks]), nbytes=sum(block.nbytes for block in blocks))
+
+
+def object_size(value: Any, depth: int = 4) -> int:
+    """A cheap estimate of the memory behind a row or a batch."""
+    if isinstance(nbytes := getattr(value, "nbytes", None), int):
+        return nbytes
+    if hasattr(value, "getbands"):  # a PIL image keeps its pixels out of getsizeof's sight
+        return int(value.width * value.height * len(value.getbands()))
+    members = value.values() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else None
+    if members is None and hasattr(value, "__dataclass_fields__"):
+        members = [getattr(value, name) for name in value.__dataclass_fields__]
+    if not members or not depth:
+        return sys.getsizeof(value)
+    sample = members if isinstance(value, Mapping) else list(members)[:: max(len(members) // _SIZE_SAMPLE, 1)]
+    return sys.getsizeof(value) + sum(object_size(member, depth - 1) for member in sample) * len(members) // len(sample)

@@ -1,0 +1,32 @@
+"""The contract for writing one part file in some format."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import pyarrow as pa
+
+
+class Encoder(ABC):
+    """Turns tables of one schema into the bytes of one part. A format's options are keyword arguments.
+
+    A column that the format cannot hold exactly is a `SchemaError` that names it.
+    """
+
+    format: ClassVar[str]
+
+    extension: str
+    """What the part's name ends in, such as `.csv.gz`."""
+
+    @abstractmethod
+    def start(self, sink: pa.NativeFile, schema: pa.Schema) -> None:
+        """Begin a part. One encoder writes one part."""
+
+    @abstractmethod
+    def write(self, table: pa.Table) -> None:
+        """Append a few MiB of rows."""
+
+    @abstractmethod
+    def finish(self) -> None:
+        """Write what is still held. The sink may be closed or left open."""

@@ -1,0 +1,66 @@
+"""The contract for one step of a recipe."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from feedline.core.block import Block, Columns
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Where a block stands in an epoch. No two blocks of one stage share a place, and no executor changes it."""
+
+    epoch: int
+    position: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Pool:
+    """The workers that a stage asks for. None leaves the choice to the dataset's options."""
+
+    workers: int | None = None
+    executor: str | None = None
+    num_gpus: float = 0
+    stateful: bool = False
+    """Whether each worker builds something costly, such as a model. Such a pool has one worker by default."""
+
+
+Apply = Callable[[Block, Place], Block]
+
+
+class Stage(ABC):
+    """An immutable, picklable description of something done to each block."""
+
+    keeps_count: bool = True
+    """Whether each block leaves with as many rows as it came with."""
+
+    random: bool = False
+    """Whether the result differs by epoch."""
+
+    pool: Pool | None = None
+    """A user's function gets a pool of its own. None marks light, vectorised work, done by the step before it."""
+
+    takes_items: bool = False
+    """Whether Python objects may reach the stage as they are, instead of becoming columns in the step before."""
+
+    chunk_rows: int | None = None
+    """The rows in each block that a stage with a pool receives. None takes blocks as they come."""
+
+    @abstractmethod
+    def open(self) -> Apply:
+        """The function that does the work. Called once in each worker."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """The stage as the user wrote it, such as `map(decode)`. Stable across processes: states hold it."""
+
+    def schema(self, incoming: pa.Schema) -> pa.Schema | None:
+        """The columns after the stage, or None if only running it can tell."""
+        if self.pool is not None:
+            return None
+        return self.open()(Columns(incoming.empty_table()), Place(0, ())).table().schema

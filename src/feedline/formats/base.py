@@ -1,0 +1,127 @@
+"""What all file formats share: the reader options, one schema for many parts, and partition columns."""
+
+from __future__ import annotations
+
+import copy
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Literal, TypedDict
+
+import pyarrow as pa
+
+from feedline.core import columns as column_tools
+from feedline.core.digest import digest
+from feedline.core.errors import SchemaError
+from feedline.core.files import File, Paths, list_files
+from feedline.core.once import forget, once
+from feedline.core.sizes import parse_size
+from feedline.core.source import Skipped, Source, Split
+
+
+class ReadOptions(TypedDict, total=False):
+    """The options that every reader takes."""
+
+    columns: Sequence[str] | None
+    schema: Mapping[str, Any] | pa.Schema | None
+    split_size: int | str | None
+    filesystem: Any
+    storage_options: Mapping[str, Any] | None
+    on_error: Literal["raise", "skip"]
+
+
+class FileSource(Source):
+    """Files of one format. A split's key is a tuple that starts with the index of its file in `files`."""
+
+    format: ClassVar[str]
+
+    def __init__(
+        self,
+        paths: Paths,
+        *,
+        columns: Sequence[str] | None = None,
+        schema: Mapping[str, Any] | pa.Schema | None = None,
+        split_size: int | str | None = None,
+        filesystem: Any = None,
+        storage_options: Mapping[str, Any] | None = None,
+        on_error: Literal["raise", "skip"] = "raise",
+    ) -> None:
+        if on_error not in ("raise", "skip"):
+            raise ValueError(f'on_error must be "raise" or "skip", not {on_error!r}.')
+        self.files = list_files(paths, filesystem, storage_options)
+        self.columns = [columns] if isinstance(columns, str) else None if columns is None else list(columns)
+        stated = {field.name: field.type for field in schema} if isinstance(schema, pa.Schema) else schema or {}
+        self.types = {name: column_tools.as_type(spec) for name, spec in stated.items()}
+        self.split_size = None if split_size is None else parse_size(split_size, "split_size")
+        self.skip = on_error == "skip"
+        self.known_counts = not self.skip
+        self.remote = any(file.remote for file in self.files)
+
+    @staticmethod
+    def recognises(name: str, head: bytes) -> bool:
+        """Whether a file with this name and these first (decompressed) bytes is of this format."""
+        return False
+
+    @abstractmethod
+    def stored_schema(self) -> pa.Schema:
+        """Every column that the files hold. Formats that infer types apply `self.types` here."""
+
+    @abstractmethod
+    def decode(self, split: Split) -> Iterable[pa.Table | Skipped]:
+        """A split's rows with the `wanted()` columns that its file has; at least the row count if it has none."""
+
+    def settings(self) -> dict[str, Any]:
+        """The format's own options that change its rows, as JSON."""
+        return {}
+
+    @once
+    def schema(self) -> pa.Schema:
+        types = {field.name: field.type for field in self.stored_schema()} | self.types
+        for name in self.columns or ():
+            if name not in types:
+                raise SchemaError(f"{self.describe()} has no column {name!r}. Its columns: {', '.join(types)}.")
+        return pa.schema([(name, types[name]) for name in (types if self.columns is None else self.columns)])
+
+    @once
+    def wanted(self) -> pa.Schema:
+        """The stored columns to decode, in the types that they must end up with."""
+        stored = set(self.stored_schema().names)
+        return pa.schema([field for field in self.schema() if field.name in stored])
+
+    def read(self, split: Split) -> Iterator[pa.Table | Skipped]:
+        for part in self.decode(split):
+            yield part if isinstance(part, Skipped) else column_tools.conform(part, self.schema(), self.locate(split))
+
+    def select(self, names: Sequence[str]) -> Source | None:
+        if self.columns is not None and not set(names) <= set(self.columns):
+            return None
+        narrowed = copy.copy(self)
+        forget(narrowed)
+        narrowed.columns = list(names)
+        return narrowed
+
+    def file_of(self, split: Split) -> File:
+        file: File = self.files[split.key[0]]
+        return file
+
+    def prepare(self) -> None:
+        self.wanted()
+        self.splits()
+
+    def describe(self) -> str:
+        others = f" and {len(self.files) - 1:,} more" if len(self.files) > 1 else ""
+        return f"read_{self.format}({self.files[0].name}{others})"
+
+    def locate(self, split: Split) -> str:
+        return self.file_of(split).name
+
+    def identity(self) -> dict[str, Any]:
+        types = {name: str(type_) for name, type_ in self.types.items()}
+        options = {"columns": self.columns, "schema": types, "split_size": self.split_size, "skip": self.skip}
+        return {
+            "format": self.format,
+            "files": [[file.name.rpartition("/")[2], file.size, file.partitions] for file in self.files],
+            "reader options": options | self.settings(),
+        }
+
+    def stamp(self) -> Any:
+        return digest([[file.name, file.stamp] for file in self.files])

@@ -1,0 +1,78 @@
+"""Record boundaries and row counts for files that do not state them, kept in the user's cache folder."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from feedline.core.digest import digest
+from feedline.core.once import ProcessLock
+
+FORMAT_VERSION = 1
+
+Entry = tuple[int, int]
+"""Where one split's records end, and how many they are."""
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("FEEDLINE_CACHE_DIR") or platformdirs.user_cache_dir("feedline"))
+
+
+class Index:
+    """One file's entries. The scan goes only as far as it is asked to, and is saved once it is complete."""
+
+    def __init__(self, key: Any, length: int) -> None:
+        self._name, self._length = digest([FORMAT_VERSION, key]), length
+        self._entries: list[Entry] = []
+        self._scans: dict[int, Iterator[Entry]] = {}
+        self._lock = ProcessLock()
+
+    def entry(self, number: int, scan: Callable[[list[Entry]], Iterator[Entry]]) -> Entry:
+        """The entry of one split. `scan` yields the entries that follow those it is given."""
+        if number >= len(self._entries):
+            with self._lock:
+                self._entries = self._entries or self._load()
+                if number >= len(self._entries):
+                    self._extend(number, scan)
+        return self._entries[number]
+
+    def _extend(self, number: int, scan: Callable[[list[Entry]], Iterator[Entry]]) -> None:
+        # Taken out while it runs, so that a scan that fails is started afresh next time.
+        entries = self._scans.pop(os.getpid(), None) or scan(list(self._entries))
+        while number >= len(self._entries):
+            self._entries.append(next(entries))
+        if len(self._entries) == self._length:
+            self._save()
+        else:
+            self._scans[os.getpid()] = entries
+
+    def _path(self) -> Path:
+        return cache_folder() / "index" / f"{self._name}.json"
+
+    def _load(self) -> list[Entry]:
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            saved = json.loads(self._path().read_bytes())
+            if saved["check"] == digest([self._name, saved["entries"]]):
+                return [(end, rows) for end, rows in saved["entries"]]
+        return []
+
+    def _save(self) -> None:
+        saved = {"version": FORMAT_VERSION, "entries": self._entries, "check": digest([self._name, self._entries])}
+        draft = self._path().with_suffix(f".{uuid.uuid4().hex}")
+        try:
+            draft.parent.mkdir(parents=True, exist_ok=True)
+            draft.write_text(json.dumps(saved))
+            draft.replace(self._path())
+        except OSError:  # a read-only or full home costs only another scan
+            with contextlib.suppress(OSError):
+                draft.unlink()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_scans": {}}
