@@ -1,0 +1,277 @@
+// Avro records into Arrow buffers, by a plan that Python makes from the file's schema.
+#pragma once
+
+#include <vector>
+
+#include "avro/blocks.hpp"
+#include "utf8.hpp"
+
+namespace feedline::avro {
+
+enum class Kind { Null, Boolean, Int, Long, Fixed, Bytes, String, Enum, Decimal, Array, Record, Optional, Union };
+
+// Floats are Fixed, and a map is an Array of Records. A Record does not list its fields that take no bytes.
+// Nodes that are kept form a tree, with a column each. The others are skipped, and may be shared or form cycles.
+struct Node {
+  Kind kind;
+  bool keep;
+  size_t width;  // bytes per decoded value
+  size_t size;   // Enum: its symbols. Decimal: its stored bytes, or 0 if they vary. Optional: the branch that is null
+  std::vector<size_t> children;
+
+  bool takes_no_bytes() const {
+    return kind == Kind::Null || (kind == Kind::Fixed && !width) || (kind == Kind::Record && children.empty());
+  }
+};
+
+// The last two apply to each block.
+struct Limits {
+  size_t depth, empty_items, null_bytes;
+};
+
+struct Plan {
+  std::vector<Node> nodes;
+  std::vector<std::pair<std::string, size_t>> fields;  // a row's names and nodes
+  Limits limits;
+};
+
+struct Column {
+  size_t length = 0;
+  Buffer values, offsets, null_positions;
+
+  // Arrow's validity bitmap; empty if nothing is null.
+  Buffer validity() const {
+    Buffer bits;
+    if (!null_positions.size()) return bits;
+    std::memset(bits.extend(length / 8 + 1), 0xff, length / 8 + 1);
+    const uint32_t* positions = null_positions.data<uint32_t>();
+    for (size_t index = 0; index < null_positions.size() / sizeof(uint32_t); ++index) {
+      bits.data()[positions[index] / 8] ^= static_cast<uint8_t>(1 << positions[index] % 8);
+    }
+    return bits;
+  }
+};
+
+class Decoder {
+ public:
+  explicit Decoder(const Plan& plan) : columns(plan.nodes.size()), plan_(plan), nodes_(plan.nodes.data()) {
+    for (size_t id = 0; id < columns.size(); ++id) {
+      const Kind kind = nodes_[id].kind;
+      if (kind == Kind::Bytes || kind == Kind::String || kind == Kind::Array) end_value(columns[id], 0);
+    }
+  }
+
+  // Decodes blocks until they, with the room that their nulls take, pass `enough` bytes. Returns how many.
+  size_t decode(const uint8_t* data, const std::vector<Block>& blocks, size_t enough) {
+    size_t done = 0;
+    for (size_t bytes = 0; done < blocks.size() && bytes < enough; ++done) {
+      const Block& block = blocks[done];
+      in_ = Cursor(data + block.start, data + block.stop);
+      empty_items_ = null_bytes_ = 0;
+      decode_block(block);
+      bytes += block.stop - block.start + null_bytes_ + empty_items_;
+    }
+    return done;
+  }
+
+  std::vector<Column> columns;
+
+ private:
+  void decode_block(const Block& block) {
+    int64_t row = -1;
+    const std::string* column = nullptr;
+    try {
+      if (plan_.fields.empty()) {
+        count_empty(static_cast<uint64_t>(block.rows));
+      } else {
+        for (row = 0; row < block.rows; ++row) {
+          for (const auto& [name, id] : plan_.fields) {
+            column = &name;
+            visit(id);
+          }
+        }
+      }
+    } catch (const Damage& damage) {
+      const std::string place = column ? "in record " + std::to_string(row + 1) + " of this block, " : "";
+      throw Damage(place + damage.what(), block.offset, row, column ? *column : "");
+    }
+    if (in_.left()) throw Damage("a block holds more bytes than its records take", block.offset);
+  }
+
+  [[gnu::always_inline]] void visit(size_t id) { nodes_[id].keep ? read(id) : skip(id, 0); }
+
+  void read(size_t id) {
+    if (nodes_[id].kind == Kind::Optional) {
+      const bool null = in_.index(2) == nodes_[id].size;
+      id = nodes_[id].children[0];
+      if (null) return add_null(id);
+    }
+    const Node& node = nodes_[id];
+    Column& column = columns[id];
+    switch (node.kind) {
+      case Kind::Int: column.values.push(in_.number<int32_t>()); break;
+      case Kind::Long: column.values.push(in_.number()); break;
+      case Kind::Enum: column.values.push(static_cast<int32_t>(in_.index(node.size))); break;
+      case Kind::Fixed: read_fixed(node.width, column.values); break;
+      case Kind::Decimal: read_decimal(node, column.values); break;
+      case Kind::Array: read_array(node.children[0], column); break;
+      case Kind::Union: read_union(node, column); break;
+      case Kind::Boolean: {
+        const uint8_t value = *in_.take(1);
+        if (value > 1) fail("a boolean is neither 0 nor 1");
+        column.values.push(value);
+        break;
+      }
+      case Kind::Bytes:
+      case Kind::String: {
+        const size_t length = in_.length();
+        const uint8_t* bytes = in_.take(length);
+        if (node.kind == Kind::String && !is_utf8(bytes, length)) fail("a string is not UTF-8");
+        column.values.append(bytes, length);
+        end_value(column, column.values.size());
+        break;
+      }
+      case Kind::Record:
+        for (const size_t child : node.children) visit(child);
+        break;
+      case Kind::Null:
+      case Kind::Optional: break;
+    }
+    ++column.length;
+  }
+
+  void read_fixed(size_t width, Buffer& values) {
+    // Constant sizes compile to one move.
+    if (width == 4) return values.append(in_.take(4), 4);
+    if (width == 8) return values.append(in_.take(8), 8);
+    values.append(in_.take(width), width);
+  }
+
+  // From big-endian bytes of any length to little-endian ones of the column's width.
+  void read_decimal(const Node& node, Buffer& values) {
+    const size_t length = node.size ? node.size : in_.length(), used = std::min(length, node.width);
+    const uint8_t* bytes = in_.take(length);
+    const uint8_t* first_used = bytes + (length - used);
+    const uint8_t sign = used && *first_used >= 0x80 ? 0xff : 0;
+    if (std::any_of(bytes, first_used, [sign](uint8_t byte) { return byte != sign; })) {
+      fail("a decimal has more digits than its column holds");
+    }
+    uint8_t* out = values.extend(node.width);
+    std::fill(std::reverse_copy(first_used, bytes + length, out), out + node.width, sign);
+  }
+
+  void read_array(size_t item, Column& column) {
+    while (const int64_t stated = in_.number()) {
+      // A negative count is followed by the size of its items.
+      const size_t size = stated < 0 ? in_.length() : 0, before = in_.left();
+      read_items(item, stated < 0 ? 0 - static_cast<uint64_t>(stated) : static_cast<uint64_t>(stated));
+      if (stated < 0 && before - in_.left() != size) fail("an array's items do not have their stated size");
+    }
+    end_value(column, columns[nodes_[item].kind == Kind::Optional ? nodes_[item].children[0] : item].length);
+  }
+
+  void read_items(size_t id, uint64_t count) {
+    const Node& node = nodes_[id];
+    Column& column = columns[id];
+    check_count(node, count);
+    if (node.kind == Kind::Int) {
+      in_.numbers(reinterpret_cast<int32_t*>(column.values.extend(count * 4)), count);
+    } else if (node.kind == Kind::Long) {
+      in_.numbers(reinterpret_cast<int64_t*>(column.values.extend(count * 8)), count);
+    } else if (node.kind == Kind::Fixed) {
+      column.values.append(in_.take(count * node.width), count * node.width);
+    } else if (!node.takes_no_bytes()) {
+      while (count--) read(id);
+      return;
+    }
+    column.length += count;
+  }
+
+  void read_union(const Node& node, Column& column) {
+    const size_t chosen = node.children[in_.index(node.children.size())];
+    for (const size_t child : node.children) child == chosen ? read(child) : add_null(child);
+    if (nodes_[chosen].kind == Kind::Null) column.null_positions.push(checked_offset(column.length));
+  }
+
+  void add_null(size_t id) {
+    const Node& node = nodes_[id];
+    Column& column = columns[id];
+    if (!node.keep) return;
+    null_bytes_ += node.width + sizeof(int32_t);
+    if (null_bytes_ > plan_.limits.null_bytes) fail("nulls take more room than max_decompressed_size");
+    if (node.kind == Kind::Optional) return add_null(node.children[0]);
+    column.null_positions.push(checked_offset(column.length++));
+    if (node.width) {
+      std::memset(column.values.extend(node.width), 0, node.width);
+    } else if (column.offsets.size()) {
+      column.offsets.push(column.offsets.data<int32_t>()[column.length - 1]);
+    } else {
+      for (const size_t child : node.children) add_null(child);
+    }
+  }
+
+  void skip(size_t id, size_t depth) {
+    const Node& node = nodes_[id];
+    if (depth > plan_.limits.depth) fail("values are nested deeper than max_depth");
+    switch (node.kind) {
+      case Kind::Int:
+      case Kind::Long:
+      case Kind::Enum: in_.number(); break;
+      case Kind::Boolean:
+      case Kind::Fixed: in_.take(node.width); break;
+      case Kind::Bytes:
+      case Kind::String:
+      case Kind::Decimal: in_.take(node.size ? node.size : in_.length()); break;
+      case Kind::Union: skip(node.children[in_.index(node.children.size())], depth + 1); break;
+      case Kind::Array:
+        while (const int64_t count = in_.number()) {
+          count < 0 ? void(in_.take(in_.length())) : skip_items(node.children[0], static_cast<uint64_t>(count), depth);
+        }
+        break;
+      case Kind::Record:
+        for (const size_t child : node.children) skip(child, depth + 1);
+        break;
+      case Kind::Null:
+      case Kind::Optional: break;  // a skipped union is always a Union
+    }
+  }
+
+  void skip_items(size_t id, uint64_t count, size_t depth) {
+    const Node& node = nodes_[id];
+    check_count(node, count);
+    if (node.kind == Kind::Int || node.kind == Kind::Long) {
+      in_.skip_numbers(count);
+    } else if (node.kind == Kind::Fixed) {
+      in_.take(count * node.width);
+    } else if (!node.takes_no_bytes()) {
+      while (count--) skip(id, depth + 1);
+    }
+  }
+
+  // Nothing is allocated, and no loop is run, for more items than the bytes left could hold.
+  void check_count(const Node& item, uint64_t count) {
+    if (item.takes_no_bytes()) return count_empty(count);
+    if (count > (item.kind == Kind::Fixed ? in_.left() / item.width : in_.left())) {
+      fail("an array has more items than its block has room for");
+    }
+  }
+
+  void count_empty(uint64_t count) {
+    if (count > plan_.limits.empty_items - empty_items_) fail("more items take no bytes than max_empty_items allows");
+    empty_items_ += count;
+  }
+
+  static int32_t checked_offset(size_t offset) {
+    if (offset > INT32_MAX) fail("a column of one block has more than 2^31 values or bytes");
+    return static_cast<int32_t>(offset);
+  }
+
+  static void end_value(Column& column, size_t end) { column.offsets.push(checked_offset(end)); }
+
+  const Plan& plan_;
+  const Node* nodes_;
+  Cursor in_{nullptr, nullptr};
+  size_t empty_items_ = 0, null_bytes_ = 0;
+};
+
+}  // namespace feedline::avro

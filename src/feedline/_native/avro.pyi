@@ -1,0 +1,43 @@
+from collections.abc import Sequence
+from enum import Enum
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Block = tuple[int, int, int, int]
+_Buffer = NDArray[np.uint8] | None
+
+class Kind(Enum):
+    NULL = 0
+    BOOLEAN = 1
+    INT = 2
+    LONG = 3
+    FIXED = 4
+    BYTES = 5
+    STRING = 6
+    ENUM = 7
+    DECIMAL = 8
+    ARRAY = 9
+    RECORD = 10
+    OPTIONAL = 11
+    UNION = 12
+
+class Decoder:
+    def __init__(
+        self,
+        nodes: Sequence[tuple[Kind, bool, int, int, Sequence[int]]],
+        fields: Sequence[tuple[str, int]],
+        max_depth: int,
+        max_empty_items: int,
+        max_null_bytes: int,
+        /,
+    ) -> None:
+        """A node is its kind, keep, width, size and children, as in native/avro/decoder.hpp."""
+
+    def decode(
+        self, data: bytes | memoryview, blocks: Sequence[_Block], enough: int, /
+    ) -> tuple[int, list[tuple[_Buffer, _Buffer, _Buffer]]]:
+        """How many blocks made about `enough` bytes, and each node's validity, offsets and values."""
+
+def frame(data: memoryview, sync: bytes, max_size: int, final: bool, skip: bool, /) -> tuple[int, list[_Block], int]:
+    """The length of the whole blocks, each one's offset, start, stop and rows, and the records skipped as damaged."""

@@ -1,0 +1,5 @@
+"""Avro container files: cut at sync markers, and decoded straight into columns."""
+
+from feedline.formats.avro.source import AvroSource
+
+__all__ = ["AvroSource"]

@@ -1,0 +1,187 @@
+"""Reading Avro container files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from functools import lru_cache
+from typing import Any, Unpack
+
+import pyarrow as pa
+
+from feedline._native import Damage
+from feedline._native import avro as native
+from feedline.core.columns import merge_schemas
+from feedline.core.errors import DataError, SchemaError
+from feedline.core.files import File, Paths
+from feedline.core.once import once
+from feedline.core.parallel import parallel_map
+from feedline.core.sizes import BLOCK_SIZE, parse_size
+from feedline.core.source import Skipped
+from feedline.formats.avro.codecs import decompress
+from feedline.formats.avro.container import MAGIC, Block, Header, Limits, next_block, read_header
+from feedline.formats.avro.plan import Plan, columns_of
+from feedline.formats.avro.schema import parse_schema
+from feedline.formats.base import ReadOptions
+from feedline.formats.records import SPLIT_SIZE, RecordSource
+
+_DEEPEST = 200  # schemas and values are walked by recursion
+
+_parse = lru_cache(maxsize=64)(parse_schema)
+_make_plan = lru_cache(maxsize=64)(Plan)
+
+
+class AvroSource(RecordSource):
+    """Avro container files of any codec: a column for each field, or one named `value` if they hold no records.
+
+        ds = fl.read_avro("out/", columns=["id", "token_ids"])
+        for batch in ds.shuffle(seed=0).to_torch(batch_size=1024):
+            batch["token_ids"]
+
+    Large files are cut at block boundaries, and parts may differ in schema. A block is refused if it is stored in
+    more than `max_record_size`, expands past `max_decompressed_size`, nests values deeper than `max_depth`, or has
+    more than `max_empty_items` items that take no bytes, as in an array of nulls.
+    """
+
+    format = "avro"
+
+    def __init__(
+        self,
+        paths: Paths,
+        *,
+        max_record_size: int | str = "1GiB",
+        max_decompressed_size: int | str = "256MiB",
+        max_depth: int = 64,
+        max_empty_items: int = 10_000_000,
+        **options: Unpack[ReadOptions],
+    ) -> None:
+        if not 1 <= max_depth <= _DEEPEST:
+            raise ValueError(f"max_depth must be from 1 to {_DEEPEST}, not {max_depth!r}.")
+        if not 0 <= max_empty_items < 2**31:
+            raise ValueError(f"max_empty_items must be from 0 to {2**31 - 1:,}, not {max_empty_items!r}.")
+        super().__init__(paths, **options)
+        self.max_record_size = parse_size(max_record_size, "max_record_size")
+        self.limits = Limits(max_depth, max_empty_items, parse_size(max_decompressed_size, "max_decompressed_size"))
+        # Not `once`: these hold for any choice of columns, so the copies that `select` makes share them.
+        self._headers: dict[str, Header | None] = {}
+        self._long_searches: dict[str, tuple[int, int]] = {}
+
+    @staticmethod
+    def recognises(name: str, head: bytes) -> bool:
+        return head.startswith(MAGIC)
+
+    def settings(self) -> dict[str, Any]:
+        # Limits change the rows only where what passes them is skipped.
+        return {"max_record_size": self.max_record_size, **asdict(self.limits)} if self.skip else {}
+
+    @once
+    def stored_schema(self) -> pa.Schema:
+        first_with: dict[str, tuple[File, Header]] = {}
+        for file, header in zip(self.files, parallel_map(self._header, self.files, self.remote)):
+            if header:
+                first_with.setdefault(header.schema, (file, header))
+        if not first_with:  # to skip every file would hide why there are no columns
+            self._read_header(max(self.files, key=lambda file: file.size), skip=False)
+        parts = []
+        for file, header in first_with.values():
+            decoded = self._plan(file, header).schema
+            types = dict(zip(decoded.names, decoded.types)) | self.types
+            # A column that is not read gets no type, so that it cannot be refused or be in conflict.
+            parts.append((file.name, pa.schema([(name, types.get(name, pa.null())) for name in self._names(header)])))
+        return merge_schemas(parts) if parts else pa.schema([])
+
+    def first_record(self, file: File) -> int:
+        return header.size if (header := self._header(file)) else 0
+
+    def boundary(self, file: File, offset: int) -> int:
+        start, found = self._long_searches.get(file.name, (0, -1))
+        if not start <= offset <= found:
+            found = next_block(file, header, offset) if (header := self._header(file)) else file.size
+            if found - offset > (self.split_size or SPLIT_SIZE):  # each split inside this block would search again
+                self._long_searches[file.name] = offset, found
+        return found
+
+    def frame(self, file: File, data: memoryview, final: bool) -> tuple[int, int]:
+        if not (header := self._header(file)):
+            return len(data), 0
+        length, blocks, _ = native.frame(data, header.sync, self.max_record_size, final, self.skip)
+        return length, sum(block[3] for block in blocks)
+
+    def decode_records(self, file: File, data: memoryview, offset: int) -> Iterator[pa.Table | Skipped]:
+        if not (header := self._header(file)):
+            yield from [Skipped(1)] if offset == 0 else []
+            return
+        plan = self._plan(file, header)
+        _, blocks, skipped = native.frame(data, header.sync, self.max_record_size, True, self.skip)
+        if skipped:
+            yield Skipped(skipped)
+        if header.codec == "null":
+            yield from self._tables(plan, data, blocks)
+        else:
+            yield from self._expanded_tables(plan, header.codec, data, blocks)
+
+    def _expanded_tables(
+        self, plan: Plan, codec: str, data: memoryview, blocks: list[Block]
+    ) -> Iterator[pa.Table | Skipped]:
+        """Decompresses a few MiB at a time, however well the blocks were compressed."""
+        pieces: list[bytes] = []
+        expanded: list[Block] = []
+        size = 0
+        for offset, start, stop, rows in blocks:
+            try:
+                pieces.append(decompress(codec, data[start:stop], self.limits.decompressed_size, offset))
+            except Damage:
+                if not self.skip:
+                    raise
+                yield Skipped(rows)
+                continue
+            expanded.append((offset, size, size := size + len(pieces[-1]), rows))
+            if size >= BLOCK_SIZE:
+                joined, pieces = b"".join(pieces), []
+                yield from self._tables(plan, joined, expanded)
+                expanded, size = [], 0
+        yield from self._tables(plan, b"".join(pieces), expanded)
+
+    def _tables(self, plan: Plan, data: bytes | memoryview, blocks: list[Block]) -> Iterator[pa.Table | Skipped]:
+        while blocks:
+            try:
+                done, table = plan.decode(data, blocks)
+            except Damage as damage:
+                if not self.skip:
+                    raise
+                # Records have no lengths, so nothing in a damaged block can be trusted.
+                bad = next(number for number, block in enumerate(blocks) if block[0] == damage.offset)
+                yield from self._tables(plan, data, blocks[:bad])
+                yield Skipped(max(blocks[bad][3], 1))
+                done = bad + 1
+            else:
+                yield from [table] if table.num_rows else []
+            blocks = blocks[done:]
+
+    def _header(self, file: File) -> Header | None:
+        """None for a file of no bytes, and for one that is skipped whole as its header is damaged."""
+        if file.name not in self._headers:
+            self._headers[file.name] = self._read_header(file, self.skip)
+        return self._headers[file.name]
+
+    def _read_header(self, file: File, skip: bool) -> Header | None:
+        if not file.size:
+            return None
+        try:
+            header = read_header(file, self.max_record_size)
+            _parse(header.schema, self.limits.depth)
+        except Damage as damage:
+            if skip:
+                return None
+            raise DataError(f"{file.name}, at byte {damage.offset:,}: {damage.reason}.") from None
+        return header
+
+    def _names(self, header: Header) -> list[str]:
+        return [name for name, _ in columns_of(_parse(header.schema, self.limits.depth))]
+
+    def _plan(self, file: File, header: Header) -> Plan:
+        names = frozenset(self._names(header) if self.columns is None else self.columns)
+        try:
+            return _make_plan(_parse(header.schema, self.limits.depth), names, self.limits)
+        except SchemaError as error:
+            raise SchemaError(f"{file.name}: {error}") from None
