@@ -1,0 +1,141 @@
+"""Writing JSON Lines, a column at a time."""
+
+from __future__ import annotations
+
+import json
+import math
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from feedline.core.encoder import Encoder
+from feedline.core.errors import SchemaError
+
+_EXTENSIONS = {None: "", "gzip": ".gz", "bz2": ".bz2", "zstd": ".zst"}
+_TEXT = pa.large_string()
+
+
+class JsonlEncoder(Encoder):
+    """Write an object per line, in UTF-8. `compression` is None, "gzip", "bz2" or "zstd".
+
+    Times and dates become ISO 8601 strings, decimals strings, tensors nested lists, and floats that are not finite
+    `NaN`, `Infinity` and `-Infinity`. Bytes, durations and maps whose keys are not strings are refused.
+    """
+
+    format = "jsonl"
+
+    def __init__(self, *, compression: str | None = None) -> None:
+        if compression not in _EXTENSIONS:
+            raise ValueError(f'compression must be None, "gzip", "bz2" or "zstd" for JSON Lines, not {compression!r}.')
+        self._compression, self.extension = compression, ".jsonl" + _EXTENSIONS[compression]
+
+    def start(self, sink: pa.NativeFile, schema: pa.Schema) -> None:
+        for field in schema:
+            _spell(pa.nulls(0, field.type), field.name)
+        self._sink = pa.CompressedOutputStream(sink, self._compression) if self._compression else sink
+
+    def write(self, table: pa.Table) -> None:
+        for batch in table.to_batches():
+            if batch.num_rows:
+                spelled = [_spell(column, name) for name, column in zip(batch.schema.names, batch.columns)]
+                _, offsets, text = _objects(batch.schema.names, spelled, batch.num_rows, "}\n").buffers()
+                self._sink.write(text[: int(np.frombuffer(offsets, np.int64)[batch.num_rows])])
+
+    def finish(self) -> None:
+        if self._compression:
+            self._sink.close()
+
+
+def _spell(array: pa.Array, column: str) -> pa.Array:
+    """Each value as JSON text."""
+    return pc.if_else(array.is_valid(), _spell_valid(array, column), pa.scalar("null", _TEXT))
+
+
+def _spell_valid(array: pa.Array, column: str) -> pa.Array:
+    type_, types = array.type, pa.types
+    if isinstance(type_, pa.BaseExtensionType):
+        return _spell(_unwrapped(array, column), column)
+    if types.is_dictionary(type_):
+        return _spell(array.dictionary_decode(), column)
+    if types.is_null(type_) or types.is_boolean(type_) or types.is_integer(type_):
+        return array.cast(_TEXT)
+    if types.is_floating(type_):
+        return _floats(array)
+    if types.is_string(type_) or types.is_large_string(type_) or types.is_string_view(type_):
+        return _strings(array.cast(_TEXT))
+    if types.is_timestamp(type_):
+        text = array.cast(pa.timestamp(type_.unit)).cast(_TEXT)
+        return _join('"', pc.replace_substring(text, " ", "T"), 'Z"' if type_.tz else '"')
+    if types.is_decimal(type_) or types.is_date(type_) or types.is_time(type_):
+        return _join('"', array.cast(_TEXT), '"')
+    if types.is_struct(type_):
+        names = [field.name for field in type_]
+        return _objects(names, [_spell(member, column) for member in array.flatten()], len(array), "}")
+    if types.is_map(type_) and (types.is_string(type_.key_type) or types.is_large_string(type_.key_type)):
+        entries = array.cast(pa.list_(pa.struct([type_.key_field, type_.item_field])))
+        keys, items = (_spell(member, column) for member in entries.flatten().flatten())
+        return _join("{", _runs(_join(keys, ":", items), entries), "}")
+    if types.is_list(type_) or types.is_large_list(type_) or types.is_fixed_size_list(type_):
+        return _join("[", _runs(_spell(array.flatten(), column), array), "]")
+    raise _refusal(column, type_)
+
+
+def _refusal(column: str, type_: pa.DataType) -> SchemaError:
+    return SchemaError(
+        f"Column {column!r} holds {type_}, which JSON has no exact form for. "
+        "Convert it with cast(), leave it out with drop(), or write Parquet."
+    )
+
+
+def _unwrapped(array: pa.ExtensionArray, column: str) -> pa.Array:
+    """A tensor column as nested lists."""
+    type_ = array.type
+    if not isinstance(type_, pa.FixedShapeTensorType) or (type_.permutation or []) != sorted(type_.permutation or []):
+        raise _refusal(column, type_)
+    valid = array.storage.drop_null()
+    nested = valid.flatten()
+    for axis in reversed(range(len(type_.shape))):
+        count = len(valid) * math.prod(type_.shape[:axis])
+        nested = pa.LargeListArray.from_arrays(np.arange(count + 1) * type_.shape[axis], nested)
+    present = array.is_valid().to_numpy(zero_copy_only=False)
+    return nested.take(pa.array(present.cumsum() - 1, mask=~present))
+
+
+def _floats(array: pa.Array) -> pa.Array:
+    # Widened first, because the shortest spelling of a float32 reads back as another float64.
+    array = array.cast(pa.float64())
+    text = array.cast(_TEXT)
+    text = pc.if_else(pc.ascii_is_decimal(pc.ascii_ltrim(text, "-")), _join(text, ".0"), text)
+    if not pc.all(pc.is_finite(array), min_count=0).as_py():
+        text = pc.replace_substring(pc.replace_substring_regex(text, "-?nan", "NaN"), "inf", "Infinity")
+    return text
+
+
+def _strings(text: pa.Array) -> pa.Array:
+    data = text.buffers()[2]
+    if len(text) and data is not None:
+        offsets = np.frombuffer(text.buffers()[1], np.int64)
+        used = np.frombuffer(data, np.uint8)[offsets[text.offset] : offsets[text.offset + len(text)]]
+        special = np.unique(used[(used < 0x20) | (used == ord('"')) | (used == ord("\\"))])
+        for character in map(chr, special[::-1].tolist()):  # the backslash first
+            text = pc.replace_substring(text, character, json.dumps(character)[1:-1])
+    return _join('"', text, '"')
+
+
+def _objects(names: list[str], members: list[pa.Array], rows: int, end: str) -> pa.Array:
+    if not names:
+        return pa.repeat(pa.scalar("{" + end, _TEXT), rows)
+    keys = [f"{',' if number else '{'}{json.dumps(name, ensure_ascii=False)}:" for number, name in enumerate(names)]
+    return _join(*(part for pair in zip(keys, members) for part in pair), end)
+
+
+def _runs(items: pa.Array, lists: pa.Array) -> pa.Array:
+    """The items of each list, joined by commas."""
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+    offsets = np.concatenate([[0], lengths.cumsum(dtype=np.int64)])
+    return pc.binary_join(pa.LargeListArray.from_arrays(offsets, items), pa.scalar(",", _TEXT))
+
+
+def _join(*parts: str | pa.Array) -> pa.Array:
+    return pc.binary_join_element_wise(*(pa.scalar(p, _TEXT) if isinstance(p, str) else p for p in (*parts, "")))

@@ -1,0 +1,195 @@
+"""Reading JSON Lines. Arrow parses them; lines that it refuses or might alter get a closer look in Python."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from feedline._native import Damage, lines
+from feedline.core.errors import DataError, SchemaError
+from feedline.core.files import File
+from feedline.core.once import once
+from feedline.core.sizes import BLOCK_SIZE, KIB
+from feedline.core.source import Skipped
+from feedline.formats.jsonl import values
+from feedline.formats.lines import LineSource, pieces, split_lines
+
+_CLOSER_LOOK_SIZE = 16 * KIB
+_ARRAY = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[")
+_OBJECT = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*["}]')
+# A first line that stops where a value could not, and goes on as no line of JSON Lines does.
+_PRETTY = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{(?:[^\r\n]{0,4096}[,\[{])?[ \t]*[\r\n]\s*"')
+
+
+class JsonlSource(LineSource):
+    """Read JSON Lines: an object per line, a column per key, with nested values as lists and structs.
+
+        fl.read_jsonl("events/")
+        fl.read_jsonl("events.jsonl.gz", columns=["id", "price"], schema={"price": "float64"})
+
+    Types come from the first lines of up to 16 files, and strings stay strings. A key or a kind of value that
+    first appears later is an error that shows the `schema=` to pass.
+    """
+
+    format = "jsonl"
+
+    @staticmethod
+    def recognises(name: str, head: bytes) -> bool:
+        suffixes = name.rpartition("/")[2].lower().split(".")[1:][-2:]
+        return any(suffix in ("jsonl", "ndjson", "json") for suffix in suffixes) or bool(_OBJECT.match(head))
+
+    def check_start(self, file: File, data: memoryview) -> None:
+        super().check_start(file, data)
+        if _ARRAY.match(data) or _PRETTY.match(data):
+            cause = "starts with a JSON array" if _ARRAY.match(data) else "is JSON printed over several lines"
+            command = "jq -c '.[]'" if _ARRAY.match(data) else "jq -c ."
+            raise DataError(f"{file.name} {cause}, but JSON Lines has one object per line. `{command}` converts it.")
+
+    def frame(self, file: File, data: memoryview, final: bool) -> tuple[int, int]:
+        length, rows = super().frame(file, data, final)
+        if not length and _ARRAY.match(data) and _ARRAY.match(next(file.stream(KIB, self.codec(file)))):
+            self.check_start(file, data)  # rather than read a huge array to its end in search of a line end
+        return length, rows
+
+    def block_lines(self) -> int:
+        # A key takes room in the rows that lack it too.
+        return max(4 * BLOCK_SIZE // (8 * len(self.wanted()) + 1), 1)
+
+    @once
+    def stored_schema(self) -> pa.Schema:
+        stated, types = self.stated_types(), {}
+        for name, found in self._sampled().items():
+            try:
+                chosen = name not in stated and (self.columns is None or name in self.columns)
+                types[name] = values.infer(found, name) if chosen else pa.null()
+            except SchemaError as error:
+                raise SchemaError(f"{self.describe()}: {error}") from None
+        return pa.schema(types | stated)
+
+    def _sampled(self) -> dict[str, list[Any]]:
+        objects, failure = [], None
+        for file, data in self.samples():
+            column, starts = split_lines(data)
+            for line, start in zip(column.to_pylist(), starts):
+                try:
+                    objects.append(values.load_object(line, exact=False))
+                except ValueError as error:
+                    failure = failure or (line.strip(b" \t") and (file, Damage(str(error), start)))
+        if failure and not (objects or self.skip):
+            raise self.damaged(*failure, 0)
+        return {key: found for key, found in values.by_key(objects).items() if values.is_text(key)}
+
+    @once
+    def _parsed_types(self) -> dict[str, pa.DataType]:
+        """The wanted columns in types that JSON spells. They are cast to the stated types afterwards."""
+        sampled = self._sampled() if any(map(_has_time, self.wanted().types)) else {}
+        return {field.name: _as_parsed(field.type, sampled.get(field.name, [])) for field in self.wanted()}
+
+    def decode_lines(self, file: File, data: memoryview, offset: int) -> Iterator[pa.Table | Skipped]:
+        parts = list(self._parts_of(file, data, offset))
+        if skipped := sum(part.records for part in parts if isinstance(part, Skipped)):
+            yield Skipped(skipped)
+        if tables := [part for part in parts if not isinstance(part, Skipped) and part.num_rows]:
+            yield tables[0] if len(tables) == 1 else _joined(tables)
+
+    def _parts_of(self, file: File, data: memoryview, offset: int) -> Iterator[pa.Table | Skipped]:
+        if (table := self._parse(data)) is not None:
+            yield table
+        elif len(data) > _CLOSER_LOOK_SIZE and len(smaller := list(pieces(data, len(data) // 16))) > 1:
+            for piece, start in smaller:
+                yield from self._parts_of(file, piece, offset + start)
+        else:
+            yield from self._parse_closely(file, data, offset)
+
+    def _parse(self, data: memoryview) -> pa.Table | None:
+        """The rows, if Arrow reads exactly one from each line and none of their values can have been altered."""
+        rows, schema = lines.count_braced(data), pa.schema(self._parsed_types())
+        # Ignoring the keys that were not chosen would ignore new keys within the chosen ones too.
+        others = "error" if self.columns is None else "infer" if any(map(_has_struct, schema.types)) else "ignore"
+        options = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior=others)
+        whole = pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
+        if rows > 0:
+            with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+                table = pyarrow.json.read_json(pa.BufferReader(pa.py_buffer(data)), whole, options).select(schema.names)
+                table.validate(full=True)
+                arrays = (chunk for column in table.columns for chunk in column.chunks)
+                if table.num_rows == rows and table.schema == schema and not any(map(_may_be_rounded, arrays)):
+                    return table
+        return None
+
+    def _parse_closely(self, file: File, data: memoryview, offset: int) -> Iterator[pa.Table | Skipped]:
+        types, rows = self._parsed_types(), []
+        column, starts = split_lines(data)
+        for line, start in zip(column.to_pylist(), starts):
+            if not line.strip(b" \t"):
+                continue
+            try:
+                row = values.load_object(line)
+                chosen = row if self.columns is None else {key: row[key] for key in types if key in row}
+                rows.append(values.fit_members(chosen, types, self.types))
+            except ValueError as error:
+                path = error.path if isinstance(error, values.Misfit) else []
+                damage = Damage(str(error), start, column=".".join(path))
+                if isinstance(error, values.Misfit) and error.sound:
+                    remedy = f"State the type with schema={{{path[0]!r}: ...}}, or choose columns= without it."
+                    raise self.misjudged(file, damage, offset, remedy) from None
+                if not self.skip:
+                    raise self.damaged(file, damage, offset) from None
+                yield Skipped(1)
+        yield pa.table(pa.RecordBatch.from_struct_array(pa.array(rows, pa.struct(types))))
+
+
+def _joined(tables: list[pa.Table]) -> pa.Table:
+    if tables[0].num_columns:
+        return pa.concat_tables(tables).combine_chunks()
+    return pa.table({"": pa.nulls(sum(table.num_rows for table in tables))}).select([])
+
+
+def _members(type_: pa.DataType) -> list[pa.DataType]:
+    return [type_.field(number).type for number in range(type_.num_fields)]
+
+
+def _has_struct(type_: pa.DataType) -> bool:
+    return pa.types.is_struct(type_) or any(map(_has_struct, _members(type_)))
+
+
+def _has_time(type_: pa.DataType) -> bool:
+    return pa.types.is_temporal(type_) or any(map(_has_time, _members(type_)))
+
+
+def _as_parsed(type_: pa.DataType, sampled: list[Any]) -> pa.DataType:
+    if isinstance(type_, pa.FixedShapeTensorType):
+        nested = _as_parsed(type_.value_type, [])
+        for _ in type_.shape:
+            nested = pa.list_(nested)
+        return nested
+    if pa.types.is_map(type_):
+        return pa.map_(pa.string(), _as_parsed(type_.item_type, []))
+    if pa.types.is_struct(type_):
+        members = values.by_key(value for value in sampled if isinstance(value, dict))
+        return pa.struct({field.name: _as_parsed(field.type, members[field.name]) for field in type_})
+    if pa.types.is_list(type_) or pa.types.is_large_list(type_) or pa.types.is_fixed_size_list(type_):
+        items = [item for value in sampled if isinstance(value, list) for item in value]
+        return pa.list_(_as_parsed(type_.value_type, items))
+    if pa.types.is_floating(type_):
+        return pa.float64()
+    if pa.types.is_temporal(type_) and any(type(value) is int for value in sampled):
+        return pa.int32() if type_.bit_width == 32 else pa.int64()
+    plain = pa.types.is_integer, pa.types.is_boolean, pa.types.is_null
+    whole_decimal = pa.types.is_decimal(type_) and type_.scale == 0
+    return type_ if whole_decimal or any(test(type_) for test in plain) else pa.string()
+
+
+def _may_be_rounded(array: pa.Array) -> bool:
+    """Whether floats are large enough to have been integers that they cannot hold."""
+    if pa.types.is_struct(array.type):
+        return any(_may_be_rounded(array.field(number)) for number in range(array.type.num_fields))
+    if pa.types.is_list(array.type):
+        return _may_be_rounded(array.values)
+    return pa.types.is_floating(array.type) and (pc.max(pc.abs(array)).as_py() or 0) >= 2**53
