@@ -1,0 +1,129 @@
+"""Tables from the batches that DataLoaders and users' functions make."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from feedline.core.columns import frames, nesting
+from feedline.core.columns.from_python import (
+    Unfit,
+    as_ndarray,
+    from_ndarray,
+    from_values,
+    is_array_like,
+    member_type,
+    members_of,
+)
+from feedline.core.columns.rows import ITEM, column_name, from_rows
+from feedline.core.columns.tables import make_table
+from feedline.core.errors import SchemaError
+
+
+def from_batch(batch: Any, names: Sequence[str] | None = None, like: pa.Schema | None = None) -> pa.Table:
+    """The batch as a table that shares no array with it. `names` label the members of a tuple or list."""
+    if isinstance(batch, pa.Table):
+        return batch
+    if isinstance(batch, pa.RecordBatch):
+        return pa.Table.from_batches([batch])
+    if frames.is_frame(batch):
+        return _from_columns(frames.columns_of(batch), like)
+    if (members := members_of(batch)) is not None:
+        return _from_columns(members, like)
+    if isinstance(batch, list | tuple):
+        return _from_sequence(batch, names, like)
+    if is_array_like(type(batch)):
+        return _from_columns({names[0] if names and len(names) == 1 else ITEM: batch}, like)
+    raise SchemaError(
+        f"A batch of type {type(batch).__name__} cannot become columns. "
+        "Return a dict of columns, a list of rows, a table or a data frame."
+    )
+
+
+def _from_sequence(batch: Sequence[Any], names: Sequence[str] | None, like: pa.Schema | None) -> pa.Table:
+    if not _holds_columns(batch):
+        if names and len(names) == len(batch) and all(_length(member) is not None for member in batch):
+            return _from_columns(dict(zip(names, batch)), like)
+        if names and len(names) == 1 and not any(isinstance(row, Mapping) for row in batch):
+            return _from_columns({names[0]: batch}, like)
+        return from_rows(batch, like)
+    if not names or len(names) != len(batch):
+        given = f", but names= has {len(names)}" if names else " and no names for them"
+        raise SchemaError(
+            f"A batch is a {type(batch).__name__} with {len(batch)} members{given}. "
+            "Label each with from_dataloader(names=[...]), or return a dict of columns."
+        )
+    return _from_columns(dict(zip(names, batch)), like)
+
+
+def _holds_columns(batch: Sequence[Any]) -> bool:
+    """Whether the members of a tuple or list are columns, as a DataLoader collates them, rather than rows."""
+    if not batch:
+        return False
+    if any(len(getattr(member, "shape", ())) for member in (batch[0], batch[-1])):
+        return True
+    return isinstance(batch, tuple) and all(isinstance(member, list | tuple) for member in batch)
+
+
+def _from_columns(members: Mapping[Any, Any], like: pa.Schema | None) -> pa.Table:
+    # A model's output holds None for what it was not asked to compute.
+    members = {column_name(name): value for name, value in members.items() if value is not None}
+    if members and all(_length(value) is None for value in members.values()):
+        return from_rows([members], like)
+    columns = {}
+    for name, value in members.items():
+        try:
+            columns[name] = to_column(value, member_type(like, name))
+        except Unfit as unfit:
+            raise unfit.error(name) from unfit.__cause__
+    if uneven := _uneven(columns):
+        raise SchemaError(f"A batch has {uneven}. Every column must have one value for each row.")
+    return make_table(columns, 0)
+
+
+def _uneven(columns: Mapping[str, Any]) -> str:
+    by_length = {len(column): name for name, column in reversed(list(columns.items()))}
+    sides = [f"{length} rows in {name!r}" for length, name in by_length.items()]
+    return " but ".join(reversed(sides)) if len(sides) > 1 else ""
+
+
+def to_column(value: Any, like: pa.DataType | None) -> pa.Array | pa.ChunkedArray:
+    if isinstance(value, pa.Array | pa.ChunkedArray):
+        return value
+    if frames.is_series(value):
+        return frames.from_series(value, like)
+    if hasattr(type(value), "__arrow_array__"):
+        return value.__arrow_array__()
+    if (members := members_of(value)) is not None and members:
+        columns = {str(name): to_column(member, member_type(like, str(name))) for name, member in members.items()}
+        if uneven := _uneven(columns):
+            raise Unfit(f"a dict with {uneven}")
+        return pa.StructArray.from_arrays(list(map(nesting.whole, columns.values())), list(columns))
+    if isinstance(value, list | tuple | range):
+        return from_values(value, like)
+    if is_array_like(type(value)) and (array := as_ndarray(value)).ndim:
+        return from_ndarray(array, like)
+    raise Unfit(f"a single {type(value).__name__}, where a value for each row is needed")
+
+
+def batch_length(batch: Any) -> int:
+    """The rows in any batch, as well as can be told without converting it. 1 where nothing tells."""
+    try:
+        if isinstance(batch, list | tuple) and _holds_columns(batch):
+            batch = dict(enumerate(batch))
+        length = _length(batch)
+    except Exception:  # a user's own class may raise anything
+        return 1
+    return 1 if length is None else length
+
+
+def _length(value: Any) -> int | None:
+    if isinstance(value, str | bytes):
+        return None
+    if (members := members_of(value)) is not None:
+        return next((length for member in members.values() if (length := _length(member)) is not None), None)
+    if (shape := getattr(value, "shape", None)) is not None:
+        return int(shape[0]) if len(shape) else None
+    return len(value) if hasattr(value, "__len__") else None

@@ -1,0 +1,82 @@
+"""Replacing nulls, at any depth of a column."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from feedline.core.columns import nesting
+from feedline.core.columns.casts import Lossy, cast
+from feedline.core.columns.from_python import from_values
+from feedline.core.columns.types import NUMBERS, TIMES, dimensions, is_tensor, kind_of
+
+
+def suits(value: Any, type: pa.DataType) -> bool:
+    """Whether `value` is of the kind of the column's values, or of those of one of its fields."""
+    given = from_values([value]).type
+    if kind_of(given) == "list":
+        return kind_of(type) == "list"
+    element = dimensions(type)[1]
+    if kind_of(element) == "struct":
+        return any(suits(value, field.type) for field in element)
+    kinds = {kind_of(given), kind_of(element)}
+    if "bool" in kinds and kind_of(given) == "int":
+        return value in (0, 1)
+    return len(kinds) == 1 or "null" in kinds or kinds <= {"int", "float", "decimal"}
+
+
+def fill_nulls(column: Any, value: Any, named: bool = True) -> Any:
+    """The column with `value` for each null; the column itself if it has none.
+
+    A single value also fills the nulls inside lists and structs. A null tensor is then filled with it, and a null
+    list becomes empty. Unless the column was `named`, a value that would not fit is no fault while there is no null.
+    """
+    kind = kind_of(column.type)
+    if kind == "null":
+        return from_values([value]).take(np.zeros(len(column), np.int64))
+    whole_value = kind_of(from_values([value]).type) in ("list", "struct", "map")
+    if kind == "list" and not whole_value:
+        return _fill_lists(nesting.whole(column), value, named)
+    if kind == "struct" and not whole_value:
+        array = nesting.whole(column)
+        members = [fill_nulls(part, value, named) if suits(value, part.type) else part for part in array.flatten()]
+        return pa.StructArray.from_arrays(members, array.type.names)
+    if not column.null_count and not named:
+        return column
+    array = nesting.whole(column)
+    filler = _filler(value, array.type)
+    if not array.null_count:
+        return column if array.type == column.type else array
+    if not whole_value and array.type != pa.float16():
+        return pc.fill_null(array, filler[0])
+    places = np.where(array.is_valid().to_numpy(zero_copy_only=False), np.arange(len(array)), len(array))
+    return pa.concat_arrays([array, filler]).take(places)
+
+
+def _filler(value: Any, type: pa.DataType) -> pa.Array:
+    given = from_values([value], type)
+    if kind_of(given.type) == "int" and kind_of(type) in TIMES:
+        return cast(given, pa.type_for_alias(f"int{type.bit_width}")).view(type)
+    if (kind_of(given.type) in NUMBERS) != (kind_of(type) in NUMBERS) and kind_of(type) != "decimal":
+        raise Lossy(repr(value))
+    return cast(given, type)
+
+
+def _fill_lists(array: pa.Array, value: Any, named: bool) -> pa.Array:
+    if is_tensor(array.type):
+        return pa.ExtensionArray.from_storage(array.type, _fill_lists(array.storage, value, named))
+    if isinstance(array.type, pa.FixedSizeListType):
+        size = array.type.list_size
+        members = array.flatten()
+        if array.null_count:
+            members = nesting.spread(members, pa.array(np.repeat(np.array(array.is_null()), size)))
+        lengths = np.full(len(array), size)
+    else:
+        members, lengths = array.flatten(), nesting.spelled_out(nesting.list_lengths(array), len(array))
+    if members.type != pa.null() or len(members):
+        members = fill_nulls(members, value, named)
+    same = members.type == array.type.value_type
+    return nesting.make_lists(nesting.whole(members), lengths, array.type if same else pa.list_(members.type))

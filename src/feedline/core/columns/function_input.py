@@ -1,0 +1,147 @@
+"""The batches that a user's function receives, and the way back for the columns that it leaves alone."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+import numpy as np
+import pyarrow as pa
+
+from feedline.core.columns import forms, frames, nesting
+from feedline.core.columns.batches import from_batch
+from feedline.core.columns.formatter import check_batch_format
+from feedline.core.columns.options import FormOptions
+from feedline.core.columns.settling import Settler
+from feedline.core.columns.types import dimensions, is_spark_vector, kind_of
+from feedline.core.errors import SchemaError
+
+
+class Unreadable:
+    """Stands in for a column that NumPy cannot hold. It can be passed on or have rows picked; reading it raises."""
+
+    __slots__ = ("_column", "_reason")
+
+    def __init__(self, column: pa.Array, reason: str) -> None:
+        self._column, self._reason = column, reason
+
+    def __arrow_array__(self, type: pa.DataType | None = None) -> pa.Array:
+        return self._column
+
+    def __len__(self) -> int:
+        return len(self._column)
+
+    def __repr__(self) -> str:
+        return f"<{self._reason}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Unreadable, (self._column, self._reason)
+
+    def __getitem__(self, rows: Any) -> Unreadable:
+        if not isinstance(rows, slice | list | np.ndarray):
+            self._refuse()
+        return Unreadable(self._column.take(np.arange(len(self))[rows]), self._reason)
+
+    def copy(self) -> Unreadable:
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name in ("nbytes", "shape", "getbands"):  # what is asked of any value, to size it
+            raise AttributeError(name)
+        self._refuse()
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise SchemaError(self._reason)
+
+
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor")
+_READS = ("array", "iter", "bool", "setitem", "neg", "abs", "invert", "eq", "ne", "lt", "le", "gt", "ge")
+for _operation in (*_READS, *_ARITHMETIC, *(f"r{name}" for name in _ARITHMETIC)):
+    setattr(Unreadable, f"__{_operation}__", Unreadable._refuse)
+
+
+class FunctionInput:
+    """Gives a function its own copy of a table, and makes a table of what it returns.
+
+    batch = inputs.give(table)
+    table = inputs.take(function(batch), table, batch)
+    """
+
+    def __init__(self, batch_format: str, sample: pa.Table) -> None:
+        check_batch_format(batch_format)
+        self.batch_format = batch_format
+        self._settler = Settler(FormOptions())
+        self._forms: dict[str, tuple[pa.DataType, forms.Form]] = {}
+        if batch_format == "numpy":
+            self.give(sample)
+
+    def give(self, table: pa.Table) -> Any:
+        if self.batch_format == "arrow":
+            return table
+        if self.batch_format == "pandas":
+            return frames.to_frame(table)
+        return {name: self._numpy(name, column) for name, column in zip(table.column_names, table.columns)}
+
+    def take(self, result: Any, table: pa.Table, batch: Any) -> pa.Table:
+        """The function's `result` for `batch`, which was given for `table`. Unchanged columns are the table's own."""
+        members = frames.columns_of(result) if frames.is_frame(result) else result
+        if self.batch_format == "arrow" or not isinstance(members, Mapping):
+            return from_batch(result, None, table.schema)
+        members = dict(members)
+        for name in members.keys() & set(table.column_names):
+            if self._is_unchanged(members[name], name, table[name], batch):
+                members[name] = table[name]
+        return from_batch(members, None, table.schema)
+
+    def _is_unchanged(self, value: Any, name: str, column: pa.ChunkedArray, batch: Any) -> bool:
+        # The same object may have been edited in place, so only its values can tell.
+        if self.batch_format == "pandas":
+            return frames.is_series(value) and _same(value, frames.to_series(column))
+        return value is batch.get(name) and _same(value, self._numpy(name, column, fresh=True))
+
+    def _numpy(self, name: str, column: Any, fresh: bool = False) -> Any:
+        array = nesting.whole(column)
+        if kind_of(array.type) == "struct" and not is_spark_vector(array.type) and array.type.num_fields:
+            members = zip(array.type.names, array.flatten())
+            return {field: self._numpy(f"{name}.{field}", member, fresh) for field, member in members}
+        cut = forms.Cut(1, len(array), fresh, lambda _, arrays: arrays)
+        try:
+            return next(iter(self._form(name, array).cut(array, cut)[0]))
+        except SchemaError as error:
+            return Unreadable(array, str(error))
+
+    def _form(self, name: str, array: pa.Array) -> forms.Form:
+        type, form = self._forms.get(name, (None, None))
+        if form is None or not form.settled or dimensions(type)[1] != dimensions(array.type)[1]:
+            form = self._settler.form(name, array)
+            self._forms[name] = array.type, form
+        elif isinstance(form, forms.Dense):
+            shape = nesting.unnest(forms.as_lists(array.drop_null(), name)).shape()
+            if shape != form.shape and array.null_count < len(array):
+                return self._settler.form(name, array)  # a function has no pad= to mend this with
+        return form
+
+
+def _same(value: Any, original: Any) -> bool:
+    if type(value) is not type(original):
+        return False
+    if frames.is_series(value):
+        plain = isinstance(value.dtype, np.dtype)
+        return bool(value.dtype == original.dtype) and (
+            _same(value.to_numpy(), original.to_numpy()) if plain else value.array.equals(original.array)
+        )
+    if isinstance(value, np.ndarray):
+        if (value.dtype, value.shape) != (original.dtype, original.shape):
+            return False
+        if value.dtype.kind != "O":
+            return value.tobytes() == original.tobytes()
+        value, original = value.ravel().tolist(), original.ravel().tolist()
+    if isinstance(value, dict):
+        return list(value) == list(original) and all(map(_same, value.values(), original.values()))
+    if isinstance(value, list | tuple):
+        if set(map(type, value)) | set(map(type, original)) <= {str, bytes, type(None)}:
+            return bool(value == original)
+        return len(value) == len(original) and all(map(_same, value, original))
+    if isinstance(value, Unreadable):
+        return bool(value.__arrow_array__().equals(original.__arrow_array__()))
+    return bool(value == original or (value != value and original != original))

@@ -1,0 +1,46 @@
+"""Tables as rows, and rows as tables."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import chain, repeat
+from typing import Any
+
+import pyarrow as pa
+
+from feedline.core.columns.from_python import Unfit, from_values, member_type
+from feedline.core.columns.tables import make_table
+from feedline.core.columns.to_python import python_values
+from feedline.core.errors import SchemaError
+
+ITEM = "item"
+"""The column for values that come without a name."""
+
+
+def to_rows(table: pa.Table, arrays: bool = True) -> list[dict[str, Any]]:
+    """A dict of exact Python values for each row. Tensors are writable ndarrays, or nested lists without `arrays`."""
+    if not table.num_columns:
+        return [{} for _ in range(table.num_rows)]
+    columns = [python_values(column, arrays) for column in table.columns]
+    return list(map(dict, map(zip, repeat(table.column_names), zip(*columns))))
+
+
+def from_rows(rows: Sequence[Any], like: pa.Schema | None = None) -> pa.Table:
+    """A column for each key of any row. One that `like` names keeps its type while the values are of that kind."""
+    if not len(rows) and like is not None:
+        return like.empty_table()
+    if set(map(type, rows)) != {dict}:
+        rows = [row if isinstance(row, Mapping) else {ITEM: row} for row in rows]
+    columns = {}
+    for name in map(column_name, dict.fromkeys(chain.from_iterable(rows))):
+        try:
+            columns[name] = from_values([row.get(name) for row in rows], member_type(like, name))
+        except Unfit as unfit:
+            raise unfit.error(name) from unfit.__cause__
+    return make_table(columns, len(rows))
+
+
+def column_name(key: Any) -> str:
+    if not isinstance(key, str):
+        raise SchemaError(f"A column's name must be a string, not {key!r}.")
+    return key

@@ -1,0 +1,109 @@
+"""Sizes of tables, and bringing tables with different columns to one schema."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import combinations
+from typing import Any
+
+import pyarrow as pa
+
+from feedline.core.columns.casts import cast_column
+from feedline.core.columns.widening import Conflict, widen
+from feedline.core.errors import SchemaError
+
+_NAMES_SHOWN = 30
+_WIDTHS = {
+    type.id: type.byte_width
+    for name in "int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 date32 timestamp[s]".split()  # noqa: SIM905
+    for type in [pa.type_for_alias(name)]
+}
+
+
+def table_size(table: pa.Table) -> int:
+    """The bytes of the table's own rows, also where it is a slice of a larger one."""
+    # Table.nbytes takes 7 µs a column, so it is asked only about columns whose type does not tell.
+    widths = [_WIDTHS.get(type.id, 0) for type in table.schema.types]
+    others = sum(table.column(index).nbytes for index, width in enumerate(widths) if not width)
+    return int(sum(widths) * table.num_rows + others)
+
+
+def make_table(columns: Mapping[str, Any], rows: int) -> pa.Table:
+    """A table that knows its row count even if it has no columns."""
+    return pa.table(dict(columns)) if columns else pa.table({"": pa.nulls(rows)}).select([])
+
+
+def require_columns(names: Iterable[str], existing: Sequence[str], asked_by: str) -> None:
+    """Raise a SchemaError, listing the columns that exist, unless all of `names` are among them."""
+    known = set(existing)
+    for name in names:
+        if name not in known:
+            shown = ", ".join(map(repr, existing[:_NAMES_SHOWN])) or "none"
+            more = f" and {len(existing) - _NAMES_SHOWN} more" if len(existing) > _NAMES_SHOWN else ""
+            hint = "".join(f" Did you mean {close!r}?" for close in difflib.get_close_matches(str(name), existing, 1))
+            raise SchemaError(f"{asked_by}: there is no column {name!r}. The columns are {shown}{more}.{hint}")
+
+
+def merge_schemas(schemas: Sequence[tuple[str, pa.Schema]]) -> pa.Schema:
+    """Every column of the named schemas, in the order first seen, each with a type that holds all of its values."""
+    return _merge(schemas, "State its type with schema=, or leave it out with columns=.")
+
+
+def _merge(schemas: Sequence[tuple[str, pa.Schema]], remedy: str) -> pa.Schema:
+    distinct: list[tuple[str, pa.Schema]] = []
+    for origin, schema in schemas:
+        if not any(schema.equals(seen) for _, seen in distinct):
+            distinct.append((origin, schema))
+    if len(distinct) == 1:
+        return distinct[0][1]
+    columns: dict[str, list[tuple[str, pa.Field]]] = {}
+    for origin, schema in distinct:
+        for field in schema:
+            columns.setdefault(field.name, []).append((origin, field))
+    return pa.schema([_merge_field(found, remedy) for found in columns.values()])
+
+
+def _merge_field(found: Sequence[tuple[str, pa.Field]], remedy: str) -> pa.Field:
+    first = found[0][1]
+    try:
+        return pa.field(first.name, widen(field.type for _, field in found), metadata=first.metadata)
+    except Conflict:
+        pair = next((pair for pair in combinations(found, 2) if _conflict(pair[0][1].type, pair[1][1].type)), found)
+        sides = " but ".join(f"{field.type} in {origin}" for origin, field in pair)
+        raise SchemaError(f"Column {first.name!r} is {sides}. {remedy}") from None
+
+
+def _conflict(*types: pa.DataType) -> bool:
+    try:
+        widen(types)
+    except Conflict:
+        return True
+    return False
+
+
+def conform(table: pa.Table, schema: pa.Schema, where: str) -> pa.Table:
+    """The table with exactly the columns of `schema`: absent ones are null, and no cast changes a value."""
+    return _conform(table, schema, where, "State a type that holds it with schema=.")
+
+
+def _conform(table: pa.Table, schema: pa.Schema, where: str, remedy: str) -> pa.Table:
+    if table.schema.equals(schema):
+        return table
+    if not len(schema):
+        return table.select([])
+    present, absent = dict(zip(table.column_names, table.columns)), pa.nulls(table.num_rows)
+    columns = [cast_column(present.get(field.name, absent), field.type, field.name, where, remedy) for field in schema]
+    return pa.Table.from_arrays(columns, schema=schema)
+
+
+def concat(tables: Sequence[pa.Table]) -> pa.Table:
+    """The rows of all the tables, widened to one schema. Columns that need no widening are not copied."""
+    if len(tables) == 1:
+        return tables[0]
+    remedy = "Give it one type in the function that makes it, or with cast()."
+    origins = ["some rows", *["later rows"] * (len(tables) - 1)]
+    schema = _merge([(origin, table.schema) for origin, table in zip(origins, tables)], remedy)
+    if not len(schema):
+        return make_table({}, sum(table.num_rows for table in tables))
+    return pa.concat_tables([_conform(table, schema, "Joining blocks of rows", remedy) for table in tables])

@@ -1,0 +1,201 @@
+"""The column verbs: light, vectorised stages that run in the step before them."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from feedline.core.block import Block, Columns
+from feedline.core.columns import as_type, cast_column, nesting, require_columns
+from feedline.core.columns.casts import Lossy
+from feedline.core.columns.filling import fill_nulls, suits
+from feedline.core.columns.forms import as_lists
+from feedline.core.columns.stacking import stack_columns
+from feedline.core.columns.types import is_spark_vector, with_element
+from feedline.core.errors import SchemaError
+from feedline.core.stage import Apply, Place, Stage
+
+
+class Verb(Stage):
+    """A stage that turns a table into another, in which no two columns share memory."""
+
+    def open(self) -> Apply:
+        return self._apply
+
+    def _apply(self, block: Block, place: Place) -> Block:
+        block = block.load()
+        table = block.table()
+        if not table.num_rows and not table.num_columns:  # no rows came out of a function, so nothing named columns
+            return Columns(table)
+        require_columns(self.needs(), table.column_names, self.describe())
+        return Columns(self.change(table), fresh=isinstance(block, Columns) and block.fresh)
+
+    @abstractmethod
+    def needs(self) -> Iterable[str]:
+        """The columns that must exist."""
+
+    @abstractmethod
+    def change(self, table: pa.Table) -> pa.Table:
+        """The table after the verb."""
+
+
+class Select(Verb):
+    """Keeps the named columns, in that order."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = _names(names, "select")
+
+    def describe(self) -> str:
+        return f"select({', '.join(self.names)})"
+
+    def needs(self) -> Iterable[str]:
+        return self.names
+
+    def change(self, table: pa.Table) -> pa.Table:
+        return table.select(self.names)
+
+
+class Drop(Verb):
+    """Keeps all but the named columns."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = _names(names, "drop")
+
+    def describe(self) -> str:
+        return f"drop({', '.join(self.names)})"
+
+    def needs(self) -> Iterable[str]:
+        return self.names
+
+    def change(self, table: pa.Table) -> pa.Table:
+        return table.select([name for name in table.column_names if name not in self.names])
+
+
+class Rename(Verb):
+    """Gives columns new names, all at once, so that two may swap."""
+
+    def __init__(self, mapping: Mapping[str, str]) -> None:
+        self.mapping = _mapping(mapping, 'rename({"old": "new"})')
+        _names(list(self.mapping.values()), "rename")
+
+    def describe(self) -> str:
+        return f"rename({_pairs(self.mapping)})"
+
+    def needs(self) -> Iterable[str]:
+        return self.mapping
+
+    def change(self, table: pa.Table) -> pa.Table:
+        names = [self.mapping.get(name, name) for name in table.column_names]
+        if repeated := _repeated(names):
+            raise SchemaError(f"{self.describe()}: there is already a column {repeated!r}. Drop or rename it too.")
+        return table.rename_columns(names)
+
+
+class Cast(Verb):
+    """Changes columns' types, but no value. A plain type applies to the values inside lists and tensors."""
+
+    def __init__(self, mapping: Mapping[str, Any]) -> None:
+        self.types = {name: as_type(spec) for name, spec in _mapping(mapping, 'cast({"x": "float32"})').items()}
+
+    def describe(self) -> str:
+        return f"cast({_pairs(self.types)})"
+
+    def needs(self) -> Iterable[str]:
+        return self.types
+
+    def change(self, table: pa.Table) -> pa.Table:
+        for name, type in self.types.items():
+            column = table[name]
+            if is_spark_vector(column.type) and not pa.types.is_struct(type):
+                column = as_lists(nesting.whole(column), name)
+            column = cast_column(column, with_element(column.type, type), name, "cast")
+            table = _replace(table, name, column)
+        return table
+
+
+class FillNull(Verb):
+    """Replaces nulls: in the named columns, or with one value in every column of that value's kind."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = dict(value) if isinstance(value, Mapping) else value
+        if any(filler is None for filler in (value.values() if isinstance(value, Mapping) else [value])):
+            raise ValueError('fill_null needs a value other than None, as in fill_null(0) or fill_null({"x": 0}).')
+
+    def describe(self) -> str:
+        return f"fill_null({self.value!r})"
+
+    def needs(self) -> Iterable[str]:
+        return self.value if isinstance(self.value, dict) else ()
+
+    def change(self, table: pa.Table) -> pa.Table:
+        fillers = self.value
+        if not isinstance(fillers, dict):
+            fillers = {field.name: self.value for field in table.schema if suits(self.value, field.type)}
+        for name, filler in fillers.items():
+            column = table[name]
+            try:
+                filled = fill_nulls(column, filler, named=fillers is self.value)
+            except Lossy:
+                raise SchemaError(
+                    f"fill_null: {filler!r} does not fit column {name!r}, which is {column.type}. "
+                    f"Give the column a value of its own, as in fill_null({{{name!r}: ...}}), or cast() it first."
+                ) from None
+            if filled is not column:
+                table = _replace(table, name, filled)
+        return table
+
+
+class Stack(Verb):
+    """Replaces groups of columns with tensor columns, each in the place of the first of its inputs."""
+
+    def __init__(self, mapping: Mapping[str, Sequence[str]]) -> None:
+        groups = _mapping(mapping, 'stack(x=["a", "b"])')
+        self.groups = {name: _names(inputs, f"stack({name}=)") for name, inputs in groups.items()}
+
+    def describe(self) -> str:
+        return f"stack({_pairs({name: '[' + ', '.join(inputs) + ']' for name, inputs in self.groups.items()})})"
+
+    def needs(self) -> Iterable[str]:
+        return [name for inputs in self.groups.values() for name in inputs]
+
+    def change(self, table: pa.Table) -> pa.Table:
+        present, used = dict(zip(table.column_names, table.columns)), set(self.needs())
+        places = {name: place for place, name in enumerate(present)}
+        columns = [(places[name], name, column) for name, column in present.items() if name not in used]
+        for name, inputs in self.groups.items():
+            if name in present and name not in used:
+                raise SchemaError(f"stack: there is already a column {name!r}. Drop it, or choose another name.")
+            stacked = stack_columns(name, {source: present[source] for source in inputs})
+            columns.append((min(places[source] for source in inputs), name, stacked))
+        return pa.table({name: column for _, name, column in sorted(columns, key=lambda entry: entry[0])})
+
+
+def _replace(table: pa.Table, name: str, column: Any) -> pa.Table:
+    return table.set_column(table.schema.get_field_index(name), name, column)
+
+
+def _names(names: Sequence[str], verb: str) -> tuple[str, ...]:
+    given = (names,) if isinstance(names, str) else tuple(names)
+    if not given or not all(isinstance(name, str) for name in given):
+        raise TypeError(f"{verb} takes one or more column names, not {names!r}.")
+    if repeated := _repeated(given):
+        raise ValueError(f"{verb} names column {repeated!r} twice.")
+    return given
+
+
+def _repeated(names: Iterable[str]) -> str | None:
+    return next((name for name, count in Counter(names).items() if count > 1), None)
+
+
+def _mapping(mapping: Mapping[str, Any], example: str) -> dict[str, Any]:
+    if not isinstance(mapping, Mapping):
+        raise TypeError(f"Expected a mapping, as in {example}, not {mapping!r}.")
+    return dict(mapping)
+
+
+def _pairs(mapping: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in mapping.items())
