@@ -1,0 +1,255 @@
+// Decodes CSV records straight into Arrow column buffers.
+#pragma once
+
+#include <optional>
+
+#include "buffer.hpp"
+#include "csv_values.hpp"
+
+namespace feedline::csv {
+
+enum class Kind : uint8_t {
+  Skip,
+  Empty,  // must hold nothing: the field after a trailing delimiter
+  Integer,
+  Float,
+  Bool,
+  Text,
+  Bytes,
+  Token,  // trimmed text with a number's nulls, for the caller to convert
+};
+
+struct ColumnPlan {
+  Kind kind;
+  bool stated;
+};
+
+struct Plan {
+  std::vector<ColumnPlan> columns;  // one for each field of a record
+  size_t least_width = 0;           // fields past this many may be left out, and are then null
+  Nulls nulls;
+  char decimal = '.';
+  bool skip_faults = false;
+};
+
+enum class Problem : uint8_t { OpenQuote, StrayQuote, Width, Misfit, NotUtf8, TooLong };
+
+struct Fault {
+  Problem problem;
+  size_t offset = 0;  // of the record
+  size_t field = 0;   // for Width, how many the record has
+  std::string text = {};
+};
+
+struct Column {
+  Kind kind;
+  bool stated;
+  Kind quick;  // which quick parser to try first, if any
+  Buffer validity, values, text;  // `values` holds the offsets of a text column, and a byte for each bool
+
+  bool has_text() const { return kind >= Kind::Text; }
+  bool has_values() const { return kind >= Kind::Integer; }
+};
+
+struct Decoded {
+  std::vector<Column> columns;
+  Buffer offsets;  // int64: where each row's record starts
+  size_t rows = 0, skipped = 0;
+  std::optional<Fault> fault;  // the first, unless faults are skipped
+};
+
+class Decoder {
+ public:
+  Decoder(const Dialect& dialect, const Filter& filter, const Plan& plan)
+      : dialect_(dialect), filter_(filter), plan_(plan) {}
+
+  Decoded decode(std::string_view data) && {
+    Records records(data, dialect_, true);
+    Record record;
+    for (size_t capacity = 0; records.next_row(record, filter_);) {
+      if (out_.rows == capacity) reserve(capacity = more_rows(record.start - data.data(), data.size()));
+      if (read_row(padded(record, data))) {
+        out_.offsets.data<int64_t>()[out_.rows++] = record.start - data.data();
+      } else if (plan_.skip_faults) {
+        undo_row();
+        out_.skipped += record.open ? count_lines(record) : 1;
+      } else {
+        out_.fault = explain(record);
+        out_.fault->offset = record.start - data.data();
+        break;
+      }
+    }
+    resize(out_.rows);
+    return std::move(out_);
+  }
+
+ private:
+  static constexpr size_t kFirstRows = 32, kQuotedText = 60;
+
+  // Extrapolates from the rows so far, so that buffers are usually allocated twice, whatever their size.
+  size_t more_rows(size_t done, size_t total) const {
+    if (!out_.rows) return kFirstRows;
+    double expected = 1.05 * out_.rows * total / done;
+    return std::max(static_cast<size_t>(std::min(expected, 4096.0 * out_.rows)), out_.rows + out_.rows / 4) + 8;
+  }
+
+  void reserve(size_t rows) {
+    resize(rows);
+    for (Column& column : out_.columns)
+      if (column.validity.size()) cover(column.validity, rows);
+    capacity_ = rows;
+  }
+
+  void resize(size_t rows) {
+    if (out_.columns.empty()) make_columns();
+    set_size(out_.offsets, rows * 8);
+    for (Column& column : out_.columns) {
+      if (!column.has_values()) continue;
+      set_size(column.values, column.has_text() ? rows * 4 + 4 : column.kind == Kind::Bool ? rows : rows * 8);
+      if (column.has_text()) column.values.data<int32_t>()[0] = 0;
+    }
+  }
+
+  static void set_size(Buffer& buffer, size_t size) {
+    buffer.reserve(size);
+    if (size > buffer.size()) buffer.extend(size - buffer.size());
+    buffer.truncate(size);
+  }
+
+  static void cover(Buffer& validity, size_t rows) {
+    size_t more = rows / 8 + 1 - validity.size();
+    std::memset(validity.extend(more), 0xFF, more);
+  }
+
+  void make_columns() {
+    // The quick parsers look for neither delimiters nor null tokens inside what reads as a number.
+    auto in_number = [&](int byte) { return byte == plan_.decimal || byte == '-' || (byte >= '0' && byte <= '9'); };
+    bool quick = !in_number(dialect_.delimiter) && !in_number(dialect_.quote);
+    double number;
+    for (const std::string& token : plan_.nulls.tokens)
+      quick &= !(parse_float(token, plan_.decimal, true, number) && std::isfinite(number));
+    for (const ColumnPlan& column : plan_.columns)
+      out_.columns.push_back({column.kind, column.stated, quick ? column.kind : Kind::Skip, {}, {}, {}});
+  }
+
+  // The quick parsers need a line break after the record, and room to read past it.
+  Record padded(const Record& record, std::string_view data) {
+    if (static_cast<size_t>(data.data() + data.size() - record.end) > kLookAhead) return record;
+    last_record_.assign(record.start, record.end).append(kLookAhead + 1, '\n');
+    return {last_record_.data(), last_record_.data() + (record.end - record.start), record.open};
+  }
+
+  bool read_row(const Record record) {
+    const size_t row = out_.rows;
+    const char delimiter = dialect_.delimiter, decimal = plan_.decimal;
+    const char* at = record.start;
+    Column *const first = out_.columns.data(), *const last = first + out_.columns.size();
+    for (Column* column = first; column != last; ++column) {
+      const char* stop = nullptr;
+      if (column->quick == Kind::Integer) {
+        stop = quick_integer(at, column->values.data<int64_t>()[row]);
+      } else if (column->quick == Kind::Float) {
+        stop = quick_float(at, decimal, column->values.data<double>()[row]);
+      }
+      if (!stop || (*stop != delimiter && stop != record.end)) {
+        stop = read_any(*column, at, record.end);
+        if (!stop) return false;
+      }
+      if (stop == record.end) return finish_row(column + 1 - first);
+      at = stop + 1;
+    }
+    return false;
+  }
+
+  bool finish_row(size_t width) {
+    if (width < plan_.least_width) return false;
+    for (; width < out_.columns.size(); ++width)
+      if (out_.columns[width].has_values()) store_null(out_.columns[width]);
+    return true;
+  }
+
+  // Any field of any kind. Returns its end, or null after noting the fault.
+  __attribute__((noinline)) const char* read_any(Column& column, const char* at, const char* end) {
+    Field field = read_field(at, end, dialect_, scratch_);
+    if (field.malformed) return nullptr;
+    if (column.kind == Kind::Skip) return field.end;
+    std::optional<Problem> problem = store(column, field);
+    if (!problem) return field.end;
+    size_t index = &column - out_.columns.data();
+    fault_ = Fault{*problem, 0, index, std::string(field.text.substr(0, kQuotedText))};
+    return nullptr;
+  }
+
+  std::optional<Problem> store(Column& column, const Field& field) {
+    if (column.kind == Kind::Text || column.kind == Kind::Bytes)
+      return plan_.nulls.as_text(field) ? store_null(column) : store_text(column, field.text);
+    std::string_view text = trimmed(field.text);
+    if (column.kind == Kind::Empty) return text.empty() ? std::nullopt : std::optional(Problem::Misfit);
+    if (plan_.nulls.as_value(text)) return store_null(column);
+    if (column.kind == Kind::Token) return store_text(column, text);
+    if (parse(column, text)) return std::nullopt;
+    if (spells(text, "nan")) return store_null(column);
+    return is_utf8(text) ? Problem::Misfit : Problem::NotUtf8;
+  }
+
+  bool parse(Column& column, std::string_view text) const {
+    const size_t row = out_.rows;
+    if (column.kind == Kind::Integer) return parse_integer(text, column.stated, column.values.data<int64_t>()[row]);
+    if (column.kind == Kind::Bool) return parse_bool(text, column.stated, column.values.data<bool>()[row]);
+    return parse_float(text, plan_.decimal, column.stated, column.values.data<double>()[row]);
+  }
+
+  std::optional<Problem> store_text(Column& column, std::string_view text) {
+    if (column.kind != Kind::Bytes && !is_utf8(text)) return Problem::NotUtf8;
+    if (column.text.size() + text.size() > INT32_MAX) return Problem::TooLong;
+    column.text.append(text.data(), text.size());
+    column.values.data<int32_t>()[out_.rows + 1] = static_cast<int32_t>(column.text.size());
+    return std::nullopt;
+  }
+
+  std::optional<Problem> store_null(Column& column) {
+    const size_t row = out_.rows;
+    if (!column.validity.size()) cover(column.validity, capacity_);
+    column.validity.data()[row / 8] &= ~(1 << row % 8);
+    if (column.has_text()) return store_text(column, {});
+    if (column.kind == Kind::Bool) {
+      column.values.data()[row] = 0;
+    } else {
+      column.values.data<int64_t>()[row] = 0;
+    }
+    return std::nullopt;
+  }
+
+  void undo_row() {
+    const size_t row = out_.rows;
+    for (Column& column : out_.columns) {
+      if (column.validity.size()) column.validity.data()[row / 8] |= 1 << row % 8;
+      if (column.has_text()) column.text.truncate(column.values.data<int32_t>()[row]);
+    }
+  }
+
+  // An open quote swallows every line after it, and each of them is a loss to count.
+  size_t count_lines(const Record& record) const {
+    Dialect unquoted{dialect_.delimiter, kNone};
+    return frame({record.start, static_cast<size_t>(record.end - record.start)}, unquoted, {}, true).rows;
+  }
+
+  // A record of the wrong shape also puts values in the wrong columns, so its shape is the cause to report.
+  Fault explain(const Record& record) const {
+    if (record.open) return {Problem::OpenQuote};
+    Shape shape = shape_of(record, dialect_);
+    if (shape.malformed) return {Problem::StrayQuote};
+    if (shape.width < plan_.least_width || shape.width > plan_.columns.size()) return {Problem::Width, 0, shape.width};
+    return fault_;
+  }
+
+  const Dialect dialect_;
+  const Filter& filter_;
+  const Plan& plan_;
+  Decoded out_;
+  size_t capacity_ = 0;
+  Fault fault_{Problem::Misfit};
+  std::string scratch_, last_record_;
+};
+
+}  // namespace feedline::csv

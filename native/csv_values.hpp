@@ -1,0 +1,236 @@
+// What a CSV field's text means: a number, a truth value, a null, or only text.
+#pragma once
+
+#include <charconv>
+#include <cmath>
+#include <cstdlib>
+#include <limits>
+#include <vector>
+
+#include "csv_grammar.hpp"
+
+namespace feedline::csv {
+
+constexpr uint64_t kExactInFloat = uint64_t{1} << 53;
+constexpr size_t kLookAhead = 16;  // bytes that the quick parsers may read past a field
+
+inline constexpr double kPowersOfTen[] = {1e0, 1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,  1e8,  1e9,
+                                          1e10, 1e11, 1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18, 1e19};
+
+// Appends up to eight digits to `value` and returns their count. It has no branch, as lengths are unpredictable.
+inline size_t take_digits(const char*& at, uint64_t& value) {
+  static constexpr uint64_t scale[] = {1, 10, 100, 1000, 10000, 100000, 1000000, 10000000, 100000000};
+  uint64_t word = load_word(at) ^ each_byte('0');
+  uint64_t others = ((word + each_byte(0x76)) | word) & each_byte(0x80);
+  size_t count = (__builtin_ctzll(others >> 7 | uint64_t{1} << 63) + 1) / 8;
+  word = word << (32 - 4 * count) << (32 - 4 * count);
+  word = (word * (10 << 8 | 1)) >> 8 & 0x00FF00FF00FF00FF;
+  word = (word * (100 << 16 | 1)) >> 16 & 0x0000FFFF0000FFFF;
+  value = value * scale[count] + ((word * (uint64_t{10000} << 32 | 1)) >> 32);
+  at += count;
+  return count;
+}
+
+// The quick parsers take the commonest spellings and return where they stopped, or null to leave it to the others.
+inline const char* quick_integer(const char* at, int64_t& result) {
+  bool negative = *at == '-';
+  const char* first = at += negative;
+  uint64_t value = 0;
+  while (take_digits(at, value) == 8) {}
+  size_t digits = at - first;
+  if ((digits - 1 >= 18) | ((*first == '0') & (digits > 1))) return nullptr;
+  result = (static_cast<int64_t>(value) ^ -int64_t{negative}) + negative;
+  return at;
+}
+
+inline const char* quick_float(const char* at, char decimal, double& result) {
+  bool negative = *at == '-';
+  const char* first = at += negative;
+  uint64_t value = 0;
+  size_t whole = take_digits(at, value), fraction = 0;
+  if ((whole == 0) | ((*first == '0') & (whole > 1))) return nullptr;
+  if (*at == decimal) {
+    const char* point = ++at;
+    take_digits(at, value);
+    while (take_digits(at, value) == 8) {}
+    fraction = at - point;
+  }
+  if ((whole + fraction > 19) | (value > kExactInFloat)) {
+#ifdef __cpp_lib_to_chars
+    if (decimal == '.' && std::from_chars(first - negative, at, result).ec == std::errc{}) return at;
+#endif
+    return nullptr;
+  }
+  // Both operands are exact, so the quotient is correctly rounded.
+  static constexpr double sign[] = {1.0, -1.0};
+  result = static_cast<double>(static_cast<int64_t>(value)) / kPowersOfTen[fraction] * sign[negative];
+  return at;
+}
+
+inline std::string_view trimmed(std::string_view text) {
+  while (!text.empty() && (text.front() == ' ' || text.front() == '\t')) text.remove_prefix(1);
+  while (!text.empty() && (text.back() == ' ' || text.back() == '\t')) text.remove_suffix(1);
+  return text;
+}
+
+// Compares with a word of lower-case letters, in any case.
+inline bool spells(std::string_view text, std::string_view word) {
+  return std::equal(text.begin(), text.end(), word.begin(), word.end(), [](char a, char b) { return (a | 32) == b; });
+}
+
+inline std::string_view take_run_of_digits(std::string_view& text) {
+  size_t count = 0;
+  while (count < text.size() && text[count] >= '0' && text[count] <= '9') ++count;
+  std::string_view digits = text.substr(0, count);
+  text.remove_prefix(count);
+  return digits;
+}
+
+inline bool take(std::string_view& text, char byte) {
+  if (text.empty() || text.front() != byte) return false;
+  text.remove_prefix(1);
+  return true;
+}
+
+// Unless the type was `stated` by the user, the parsers refuse spellings that a number would lose: 007, +1555.
+inline bool parse_integer(std::string_view text, bool stated, int64_t& result) {
+  if (stated && text.size() > 1 && text[1] != '-') take(text, '+');
+  const char* end = text.data() + text.size();
+  auto parsed = std::from_chars(text.data(), end, result);
+  if (parsed.ec != std::errc{} || parsed.ptr != end) return false;
+  take(text, '-');
+  return stated || text.size() == 1 || text.front() != '0';
+}
+
+inline bool is_exact_in_float(int64_t value) {
+  return value >= -static_cast<int64_t>(kExactInFloat) && value <= static_cast<int64_t>(kExactInFloat);
+}
+
+// Digits and an exponent. With no decimal point, the locale has no say.
+inline double nearest_float(const std::string& text) {
+#ifdef __cpp_lib_to_chars
+  double value;
+  if (std::from_chars(text.data(), text.data() + text.size(), value).ec == std::errc{}) return value;
+#endif
+  return std::strtod(text.c_str(), nullptr);
+}
+
+inline bool parse_float(std::string_view text, char decimal, bool stated, double& result) {
+  std::string_view rest = text;
+  double sign = take(rest, '-') ? -1.0 : 1.0;
+  if (sign > 0) take(rest, '+');
+  if (spells(rest, "nan") || spells(rest, "inf") || spells(rest, "infinity")) {
+    result = spells(rest, "nan") ? std::numeric_limits<double>::quiet_NaN() : sign * HUGE_VAL;
+    return true;
+  }
+  std::string_view whole = take_run_of_digits(rest), fraction;
+  if (!stated) {
+    int64_t integer;
+    if (rest.empty() && !(parse_integer(text, false, integer) && is_exact_in_float(integer))) return false;
+    if (whole.size() > 1 && whole.front() == '0') return false;
+  }
+  if (take(rest, decimal)) fraction = take_run_of_digits(rest);
+  if (whole.empty() && fraction.empty()) return false;
+  int64_t exponent = 0;
+  if (take(rest, 'e') || take(rest, 'E')) {
+    if (rest.size() > 8 || !parse_integer(rest, true, exponent)) return false;
+  } else if (!rest.empty()) {
+    return false;
+  }
+  thread_local std::string plain;
+  plain.assign(whole).append(fraction);
+  bool zero = plain.find_first_not_of('0') == std::string::npos;
+  plain.append("e").append(std::to_string(exponent - static_cast<int64_t>(fraction.size())));
+  result = sign * nearest_float(plain);
+  return std::isfinite(result) && (zero || result != 0 || stated);
+}
+
+inline bool parse_bool(std::string_view text, bool stated, bool& result) {
+  result = spells(text, "true") || (stated && text == "1");
+  return result || spells(text, "false") || (stated && text == "0");
+}
+
+inline bool is_utf8(std::string_view text) {
+  const char *at = text.data(), *end = at + text.size();
+  while (at < end) {
+    if (end - at >= 8 && !(load_word(at) & each_byte(0x80))) {
+      at += 8;
+      continue;
+    }
+    uint8_t lead = *at++;
+    if (lead < 0x80) continue;
+    int more = lead < 0xE0 ? 1 : lead < 0xF0 ? 2 : 3;
+    if (lead < 0xC2 || lead > 0xF4 || end - at < more) return false;
+    // The second byte's range rules out overlong forms, surrogates and code points past U+10FFFF.
+    uint8_t low = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
+    uint8_t high = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
+    for (; more; --more, low = 0x80, high = 0xBF)
+      if (uint8_t byte = *at++; byte < low || byte > high) return false;
+  }
+  return true;
+}
+
+struct Nulls {
+  std::vector<std::string> tokens;
+  bool in_text = false;  // the user chose the tokens; otherwise NA may be Namibia
+
+  bool is_token(std::string_view text) const { return std::find(tokens.begin(), tokens.end(), text) != tokens.end(); }
+  bool as_value(std::string_view text) const { return text.empty() || is_token(text); }
+  bool as_text(const Field& field) const {
+    if (!field.quoted && field.text.empty()) return true;
+    return in_text ? is_token(field.text) : !field.quoted && field.text == "\\N";
+  }
+};
+
+// The spellings that a column has shown. feedline.formats.csv.inference.Seen has the same bits.
+enum Seen : uint32_t {
+  kInteger = 1,
+  kBigInteger = 2,  // fits int64, not float64
+  kPoint = 4,
+  kComma = 8,
+  kCommaOrThousands = 16,  // 1,234
+  kOtherFloat = 32,        // 1e3, inf
+  kNan = 64,
+  kBool = 128,
+  kText = 256,
+  kUnquoted = 512,
+  kNullToken = 1024,
+};
+
+inline uint32_t spelling(std::string_view text) {
+  int64_t integer;
+  double real;
+  bool truth;
+  if (parse_integer(text, false, integer)) return is_exact_in_float(integer) ? kInteger : kBigInteger;
+  if (parse_float(text, '.', false, real))
+    return std::isnan(real) ? kNan : text.find('.') == text.npos ? kOtherFloat : kPoint;
+  if (parse_float(text, ',', false, real)) {
+    take(text, '-');
+    size_t comma = text.find(',');
+    return comma >= 1 && comma <= 3 && text.size() == comma + 4 && text[0] != '0' ? kCommaOrThousands : kComma;
+  }
+  return parse_bool(text, false, truth) ? kBool : kText;
+}
+
+// What each of `width` columns holds in these records. Damaged records have no say.
+inline std::vector<uint32_t> survey(std::string_view data, const Dialect& dialect, const Filter& filter,
+                                    const Nulls& nulls, size_t width, size_t least_width) {
+  std::vector<uint32_t> seen(width), row;
+  Records records(data, dialect, true);
+  for (Record record; records.next_row(record, filter);) {
+    bool malformed = false;
+    row.clear();
+    each_field(record, dialect, [&](const Field& field) {
+      std::string_view text = trimmed(field.text);
+      malformed |= field.malformed;
+      if (row.size() > width) return;
+      if (nulls.as_value(text)) return row.push_back(text.empty() ? 0 : uint32_t{kNullToken});
+      row.push_back(spelling(text) | (field.quoted ? 0 : uint32_t{kUnquoted}));
+    });
+    if (malformed || row.size() > width || row.size() < least_width) continue;
+    for (size_t column = 0; column < row.size(); ++column) seen[column] |= row[column];
+  }
+  return seen;
+}
+
+}  // namespace feedline::csv

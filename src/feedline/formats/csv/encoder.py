@@ -1,0 +1,91 @@
+"""Writes CSV that reads back with the same values."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from feedline.core.encoder import Encoder
+from feedline.core.errors import SchemaError
+
+_EXTENSIONS = {None: ".csv", "gzip": ".csv.gz", "bz2": ".csv.bz2", "zstd": ".csv.zst"}
+_PLAIN_NAME = re.compile(r"(?!(?:true|false|nan|inf|infinity|na|null|none)\Z)[^\W\d]([\w .-]*\w)?", re.IGNORECASE)
+_FLOAT_DIGITS = 15
+_TEXT = pa.large_string()
+
+
+class CsvEncoder(Encoder):
+    """UTF-8, commas and a header. Text is always quoted, so "12" stays text and "" differs from null.
+
+    `compression` is "gzip", "bz2", "zstd" or None.
+    """
+
+    format = "csv"
+
+    def __init__(self, *, compression: str | None = None) -> None:
+        if compression not in _EXTENSIONS:
+            raise ValueError(f'compression must be "gzip", "bz2", "zstd" or None, not {compression!r}.')
+        self.compression, self.extension = compression, _EXTENSIONS[compression]
+
+    def start(self, sink: pa.NativeFile, schema: pa.Schema) -> None:
+        for field in schema:
+            if not _is_writable(field.type):
+                raise SchemaError(
+                    f"Column {field.name!r} is {field.type}, which CSV cannot hold. Drop it, or use write_parquet."
+                )
+        self._stream = pa.CompressedOutputStream(sink, self.compression) if self.compression else sink
+        names = [name if _PLAIN_NAME.fullmatch(name) else '"' + name.replace('"', '""') + '"' for name in schema.names]
+        self._stream.write(f"{','.join(names)}\n".encode())
+
+    def write(self, table: pa.Table) -> None:
+        for batch in table.to_batches():
+            if not batch.num_rows or not batch.num_columns:
+                continue
+            fields = [_spell(column) for column in batch.columns]
+            lines = _join(*fields, between=",", null_handling="replace")
+            if all(field.null_count for field in fields):
+                # Readers pass over a row of bare delimiters, so a row of nulls spells one of them out.
+                commas = "," * (len(fields) - 1)
+                lines = pc.if_else(pc.equal(lines, commas), pa.scalar(f"\\N{commas}", _TEXT), lines)
+            _, offsets, text = _join(lines, "\n").buffers()
+            self._stream.write(text[: np.frombuffer(offsets, np.int64)[batch.num_rows]])
+
+    def finish(self) -> None:
+        if self.compression:
+            self._stream.close()
+
+
+def _is_writable(type_: pa.DataType) -> bool:
+    if pa.types.is_dictionary(type_):
+        return _is_writable(type_.value_type)
+    kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean, pa.types.is_null
+    is_time = pa.types.is_temporal(type_) and not pa.types.is_interval(type_)
+    return is_time or _is_text(type_) or any(is_kind(type_) for is_kind in kinds)
+
+
+def _is_text(type_: pa.DataType) -> bool:
+    return type_ in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def _join(*pieces: pa.Array | str, between: str = "", null_handling: str = "emit_null") -> pa.Array:
+    values = [pa.scalar(piece, _TEXT) if isinstance(piece, str) else piece for piece in (*pieces, between)]
+    return pc.binary_join_element_wise(*values, null_handling=null_handling)
+
+
+def _spell(column: pa.Array) -> pa.Array:
+    """Each value as its field, and null for null."""
+    type_ = column.type
+    if pa.types.is_dictionary(type_):
+        return _spell(column.dictionary_decode())
+    if pa.types.is_floating(type_):
+        # Readers parse to float64, where a float32's shortest digits name another number. And 1.0 must not read as 1.
+        text = column.cast(pa.float64()).cast(_TEXT)
+        whole = pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))
+        return pc.if_else(whole, _join(text, ".0"), text) if pc.any(whole).as_py() else text
+    text = (column.cast(pa.int64()) if pa.types.is_duration(type_) else column).cast(_TEXT)
+    if _is_text(type_) or (pa.types.is_decimal(type_) and type_.precision > _FLOAT_DIGITS):
+        return _join('"', pc.replace_substring(text, '"', '""'), '"')
+    return text

@@ -1,0 +1,81 @@
+"""The layouts of a dataset's parts, each found when it is first needed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from feedline.core.errors import DataError
+from feedline.core.files import File
+from feedline.core.once import once
+from feedline.core.sizes import MIB, format_size
+from feedline.formats.csv.dialect import Head
+from feedline.formats.csv.layout import Layout, find_layout
+from feedline.formats.csv.options import Options
+
+HEAD_SIZE = MIB // 16
+SAMPLED_FILES = 64
+
+
+class Parts:
+    """The first part that holds anything leads: the others are read in its light."""
+
+    def __init__(self, files: Sequence[File], options: Options, max_record_size: int) -> None:
+        self._files, self._options, self._max_record_size = files, options, max_record_size
+        self._layouts: dict[str, Layout | None] = {}
+
+    def layout(self, file: File) -> Layout | None:
+        """None for a file with no records."""
+        lead = self.lead()
+        if file.name not in self._layouts:
+            self._layouts[file.name] = self._find(file, lead)
+        return self._layouts[file.name]
+
+    @once
+    def lead(self) -> Layout | None:
+        for file in self._files:
+            if layout := self._layouts.setdefault(file.name, self._find(file, None)):
+                return layout
+        return None
+
+    def sampled(self) -> list[File]:
+        """The parts that columns and types are taken from: spread evenly, from the lead to the last."""
+        self.lead()
+        first = next((at for at, file in enumerate(self._files) if self._layouts[file.name]), len(self._files))
+        return _spread([file for file in self._files[first:] if file.size], SAMPLED_FILES)
+
+    def _find(self, file: File, lead: Layout | None) -> Layout | None:
+        size = HEAD_SIZE
+        while True:
+            head = _head(file, size)
+            if lead and lead.preamble and lead.preamble[-1] in b"\r\n" and head.data.startswith(lead.preamble):
+                return lead
+            layout = find_layout(file.name, head, self._options, lead, self._some_part_lacks)
+            if layout or head.final:
+                return layout
+            if size > 2 * self._max_record_size:
+                raise DataError(
+                    f"{file.name}: one of its first records is longer than {format_size(self._max_record_size)}. "
+                    "If that is right, raise max_record_size; if quotes are plain text, pass quote=None."
+                )
+            size *= 4
+
+    def _some_part_lacks(self, record: bytes) -> bool:
+        heads = (_head(file, HEAD_SIZE + len(record)).data for file in _spread(self._files, 8))
+        return any(head.strip() and record not in head for head in heads)
+
+
+def _spread(files: Sequence[File], count: int) -> list[File]:
+    if len(files) <= count:
+        return list(files)
+    return [files[at * (len(files) - 1) // (count - 1)] for at in range(count)]
+
+
+def _head(file: File, size: int) -> Head:
+    if not file.codec:
+        return Head(file.read(0, size).to_pybytes(), size >= file.size)
+    chunks, length = [], 0
+    for chunk in file.stream(size, file.codec):
+        chunks.append(chunk)
+        if (length := length + len(chunk)) >= size:
+            break
+    return Head(b"".join(chunks), length < size)

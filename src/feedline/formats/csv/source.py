@@ -1,0 +1,240 @@
+"""The CSV source: one schema for all parts, and the calls to the native decoder."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any, NamedTuple, Unpack, cast
+
+import numpy as np
+import pyarrow as pa
+
+from feedline._native import Damage
+from feedline._native import csv as native
+from feedline._native.csv import Kind, Problem
+from feedline.core.errors import DataError, FeedlineError, SchemaError
+from feedline.core.files import File, Paths
+from feedline.core.once import once
+from feedline.core.parallel import parallel_map
+from feedline.core.sizes import MIB, parse_size
+from feedline.core.source import Skipped
+from feedline.formats.base import ReadOptions
+from feedline.formats.csv import arrays, faults, inference
+from feedline.formats.csv.dialect import DELIMITERS, Head
+from feedline.formats.csv.layout import Layout
+from feedline.formats.csv.options import Grammar, Nulls, Options
+from feedline.formats.csv.parts import HEAD_SIZE, Parts
+from feedline.formats.csv.transcoding import Transcoded
+from feedline.formats.records import MAX_RECORD_SIZE, SAMPLE_SIZE, RecordSource
+
+TOTAL_SAMPLE_SIZE = 4 * MIB
+
+_EXTENSION = re.compile(r"\.(csv|tsv|psv|tab)(\.(gz|gzip|bz2|zst|zstd|xz|lz4|deflate))?$", re.IGNORECASE)
+_OTHER_TEXT = re.compile(rb"\s*[{\[]|[-+.,\d]+\s+\w+: ?[-.\d]+\s|[-+.\d]+ +\w+:")  # JSON, LibSVM, key-value
+
+
+class Built(NamedTuple):
+    """A column to decode: the type that it ends in, and what the decoder builds for it."""
+
+    name: str
+    type: pa.DataType
+    kind: Kind
+
+
+class CsvSource(RecordSource):
+    """Read CSV or TSV files. Columns are int64, float64, bool or text, and no value is altered: 007 stays text.
+
+        ds = fl.read_csv("clicks.csv")
+        fl.read_csv("spark-out/", names=["id", "day", "score"], schema={"day": "date32"})
+        fl.read_csv("export.csv", delimiter=";", decimal=",", encoding="cp1252")
+
+    `delimiter`, `header`, `skip_rows` (lines above the header), `decimal` and `escape` are detected where the file
+    leaves no doubt; where it does, the error names the one to pass. `names` gives or replaces the column names.
+    `quote=None` makes quotes plain text. `null_values` replaces NA, null and the like, and applies to text too.
+    `keep_empty_rows` reads `,,,` as a row of nulls, and `fill_short_rows` fills rows that end early with nulls.
+    """
+
+    format = "csv"
+
+    def __init__(
+        self,
+        paths: Paths,
+        *,
+        delimiter: str | None = None,
+        header: bool | None = None,
+        names: Sequence[str] | None = None,
+        skip_rows: int | None = None,
+        decimal: str | None = None,
+        quote: str | None = '"',
+        escape: str | None = None,
+        encoding: str = "utf-8",
+        null_values: Sequence[str] | None = None,
+        keep_empty_rows: bool = False,
+        fill_short_rows: bool = False,
+        max_record_size: int | str = MAX_RECORD_SIZE,
+        **options: Unpack[ReadOptions],
+    ) -> None:
+        self.options = Options(
+            delimiter=delimiter,
+            header=header,
+            names=None if names is None else _strings(names),
+            skip_rows=skip_rows,
+            decimal=decimal,
+            quote=quote,
+            escape=escape,
+            encoding=codecs.lookup(encoding).name.removesuffix("-sig"),
+            nulls=Nulls() if null_values is None else Nulls(_strings(null_values), in_text=True),
+            keep_empty_rows=keep_empty_rows,
+            fill_short_rows=fill_short_rows,
+        )
+        self.max_record_size = parse_size(max_record_size, "max_record_size")
+        super().__init__(paths, **options)
+        if self.options.encoding != "utf-8":
+            self.files = [cast(File, Transcoded(file, encoding)) for file in self.files]
+        self.parts = Parts(self.files, self.options, self.max_record_size)
+
+    @staticmethod
+    def recognises(name: str, head: bytes) -> bool:
+        if _EXTENSION.search(name):
+            return True
+        if b"\0" in head or _OTHER_TEXT.match(head.removeprefix(codecs.BOM_UTF8)):
+            return False
+        for mark in DELIMITERS:
+            shapes = Head(head, final=False).shapes(Grammar(mark, '"'))
+            if len({shape.width for shape in shapes}) == 1 and shapes[0].width > 1:
+                return True
+        return False
+
+    def settings(self) -> dict[str, Any]:
+        options, nulls = self.options, self.options.nulls
+        lists = {"names": options.names and list(options.names), "nulls": list(nulls.tokens) if nulls.in_text else None}
+        return asdict(options) | lists
+
+    def stored_schema(self) -> pa.Schema:
+        return self._inferred()[0]
+
+    def first_record(self, file: File) -> int:
+        layout = self.parts.layout(file)
+        return layout.start if layout else 0
+
+    def frame(self, file: File, data: memoryview, final: bool) -> tuple[int, int]:
+        layout = self.parts.layout(file)
+        if layout is None:
+            return len(data), 0
+        length, rows, open_record = native.frame(data, layout.grammar, final)
+        if open_record >= 0 and not self.skip:
+            raise Damage("a quote is never closed", open_record)
+        return length, rows
+
+    def damaged(self, file: File, damage: Damage, offset: int) -> DataError:
+        return faults.damage(faults.place(file, offset + damage.offset), Problem.OPEN_QUOTE)
+
+    def decode_records(self, file: File, data: memoryview, offset: int) -> Iterator[pa.Table | Skipped]:
+        layout = self.parts.layout(file)
+        if layout is None:
+            return
+        plan, built = self._plan(file, layout)
+        decimal = self._inferred()[1]
+        rows, buffers, starts, skipped, fault = native.decode(
+            data, layout.grammar, self.options.nulls, plan, layout.least_width, decimal, self.skip
+        )
+        if fault:
+            problem, start, field, value = fault
+            raise self._explain(faults.place(file, offset + start), layout, problem, field, value)
+        decoded = [arrays.wrap(kind, rows, own) for (_, _, kind), own in zip(built, buffers)]
+        columns = self._convert(decoded, built)
+        if any(column is None for column in columns):
+            fits = np.ones(rows, bool)
+            for array, (name, type_, _) in zip(decoded, built):
+                for row in arrays.misfits(array, type_, decimal):
+                    if not self.skip:
+                        where = faults.place(file, offset + int(starts.view(np.int64)[row]))
+                        raise faults.misfit(where, name, str(array[row].as_py())[:60], type_, stated=True)
+                    fits[row] = False
+            columns = self._convert([array.filter(fits) for array in decoded], built)
+            if any(column is None for column in columns):
+                raise SchemaError(f"{file.name}: a column has more distinct values than its type in schema= can hold.")
+            rows, skipped = int(fits.sum()), skipped + int((~fits).sum())
+        if skipped:
+            yield Skipped(skipped)
+        if rows:
+            yield (
+                pa.table(columns, [name for name, _, _ in built])
+                if built
+                else pa.table({"": pa.nulls(rows)}).select([])
+            )
+
+    def _convert(self, decoded: Sequence[pa.Array], built: Sequence[Built]) -> list[pa.Array | None]:
+        decimal = self._inferred()[1]
+        pairs = zip(decoded, built)
+        return [
+            array if array.type == type_ else arrays.convert(array, type_, decimal) for array, (_, type_, _) in pairs
+        ]
+
+    def _plan(self, file: File, layout: Layout) -> tuple[list[tuple[Kind, bool]], list[Built]]:
+        """What the decoder does with each field, and the columns that result."""
+        wanted, plan, built = self._kinds(), [], []
+        for name in layout.names:
+            if name in wanted:
+                built.append(wanted[name])
+                plan.append((wanted[name].kind, name in self.types))
+            elif name is not None and self.columns is None:
+                raise SchemaError(
+                    f"{file.name} has a column {name!r} that the sampled parts lack. "
+                    f"Pass schema={{{name!r}: 'string'}}, or another type, to read it, or columns= to leave it out."
+                )
+            else:
+                plan.append((Kind.EMPTY if name is None else Kind.SKIP, False))
+        return plan, built
+
+    @once
+    def _kinds(self) -> dict[str, Built]:
+        return {
+            field.name: Built(field.name, field.type, arrays.kind_of(field.name, field.type)) for field in self.schema()
+        }
+
+    def _explain(self, where: str, layout: Layout, problem: Problem, field: int, value: str) -> FeedlineError:
+        if problem is Problem.WIDTH:
+            expected = len(layout.names) if field > len(layout.names) else layout.least_width
+            return faults.wrong_width(where, field, expected, layout.grammar.delimiter)
+        if problem in (Problem.OPEN_QUOTE, Problem.STRAY_QUOTE):
+            return faults.damage(where, problem)
+        if (name := layout.names[field]) is None:
+            return faults.unnamed_value(where, field, value)
+        if problem is Problem.MISFIT:
+            return faults.misfit(where, name, value, self._kinds()[name].type, name in self.types)
+        return faults.damage(where, problem, name)
+
+    @once
+    def _inferred(self) -> tuple[pa.Schema, str]:
+        """The columns of the sampled parts, and the decimal mark."""
+        files, lead = self.parts.sampled(), self.parts.lead()
+        size = min(max(TOTAL_SAMPLE_SIZE // max(len(files), 1), HEAD_SIZE), SAMPLE_SIZE)
+        seen = dict.fromkeys(self.options.names or (), 0)
+        for part in parallel_map(lambda file: self._survey(file, size), files, self.remote):
+            for name, spellings in part.items():
+                seen[name] = seen.get(name, 0) | spellings
+        numeric = {
+            name: spellings
+            for name, spellings in seen.items()
+            if name not in self.types or pa.types.is_floating(self.types[name]) or pa.types.is_decimal(self.types[name])
+        }
+        delimiter = lead.grammar.delimiter if lead else ","
+        decimal = self.options.decimal or inference.choose_decimal(self.describe(), numeric, delimiter)
+        types = {name: inference.choose_type(spellings, decimal) for name, spellings in seen.items()}
+        return pa.schema([(name, self.types.get(name, type_)) for name, type_ in types.items()]), decimal
+
+    def _survey(self, file: File, size: int) -> dict[str, int]:
+        layout = self.parts.layout(file)
+        if layout is None:
+            return {}
+        data, _ = self.head(file, size)
+        seen = native.survey(data, layout.grammar, self.options.nulls, len(layout.names), layout.least_width)
+        seen = inference.honour_quotes(seen, layout.header_has_unquoted, layout.grammar.delimiter)
+        return {name: spellings for name, spellings in zip(layout.names, seen) if name is not None}
+
+
+def _strings(values: Sequence[str]) -> tuple[str, ...]:
+    return (values,) if isinstance(values, str) else tuple(map(str, values))
