@@ -12,8 +12,9 @@ import pyarrow as pa
 from feedline.core.block import Block, Columns
 from feedline.core.columns import as_type, cast_column, nesting, require_columns
 from feedline.core.columns.casts import Lossy
-from feedline.core.columns.filling import fill_nulls, suits
+from feedline.core.columns.filling import fill_field, fill_nulls, split_path, suits
 from feedline.core.columns.forms import as_lists
+from feedline.core.columns.settling import column_paths
 from feedline.core.columns.stacking import stack_columns
 from feedline.core.columns.types import is_spark_vector, with_element
 from feedline.core.errors import SchemaError
@@ -31,8 +32,12 @@ class Verb(Stage):
         table = block.table()
         if not table.num_rows and not table.num_columns:  # no rows came out of a function, so nothing named columns
             return Columns(table)
-        require_columns(self.needs(), table.column_names, self.describe())
+        require_columns(self.needs(), self.known(table), self.describe())
         return Columns(self.change(table), fresh=isinstance(block, Columns) and block.fresh)
+
+    def known(self, table: pa.Table) -> list[str]:
+        """The names that the verb may be given."""
+        return list(table.column_names)
 
     @abstractmethod
     def needs(self) -> Iterable[str]:
@@ -128,6 +133,9 @@ class FillNull(Verb):
     def describe(self) -> str:
         return f"fill_null({self.value!r})"
 
+    def known(self, table: pa.Table) -> list[str]:
+        return list(column_paths(table.schema))
+
     def needs(self) -> Iterable[str]:
         return self.value if isinstance(self.value, dict) else ()
 
@@ -135,14 +143,18 @@ class FillNull(Verb):
         fillers = self.value
         if not isinstance(fillers, dict):
             fillers = {field.name: self.value for field in table.schema if suits(self.value, field.type)}
-        for name, filler in fillers.items():
+        names = set(table.column_names)
+        for path, filler in fillers.items():
+            name, field = (path, "") if path in names else split_path(path, names)
             column = table[name]
             try:
-                filled = fill_nulls(column, filler, named=fillers is self.value)
+                filled = (
+                    fill_field(column, field, filler) if field else fill_nulls(column, filler, fillers is self.value)
+                )
             except Lossy:
                 raise SchemaError(
-                    f"fill_null: {filler!r} does not fit column {name!r}, which is {column.type}. "
-                    f"Give the column a value of its own, as in fill_null({{{name!r}: ...}}), or cast() it first."
+                    f"fill_null: {filler!r} does not fit column {path!r} ({column.type}). "
+                    f"Give the column a value of its own, as in fill_null({{{path!r}: ...}}), or cast() it first."
                 ) from None
             if filled is not column:
                 table = _replace(table, name, filled)

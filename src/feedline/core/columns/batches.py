@@ -21,6 +21,8 @@ from feedline.core.columns.rows import ITEM, column_name, from_rows
 from feedline.core.columns.tables import make_table
 from feedline.core.errors import SchemaError
 
+_MEMBERS_SEEN = 16
+
 
 def from_batch(batch: Any, names: Sequence[str] | None = None, like: pa.Schema | None = None) -> pa.Table:
     """The batch as a table that shares no array with it. `names` label the members of a tuple or list."""
@@ -62,7 +64,7 @@ def _holds_columns(batch: Sequence[Any]) -> bool:
     """Whether the members of a tuple or list are columns, as a DataLoader collates them, rather than rows."""
     if not batch:
         return False
-    if any(len(getattr(member, "shape", ())) for member in (batch[0], batch[-1])):
+    if any(len(getattr(member, "shape", ())) for member in batch[:_MEMBERS_SEEN]):
         return True
     return isinstance(batch, tuple) and all(isinstance(member, list | tuple) for member in batch)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,24 @@ def suits(value: Any, type: pa.DataType) -> bool:
     if "bool" in kinds and kind_of(given) == "int":
         return value in (0, 1)
     return len(kinds) == 1 or "null" in kinds or kinds <= {"int", "float", "decimal"}
+
+
+def fill_field(column: Any, path: str, value: Any) -> Any:
+    """A struct column with the nulls of one field filled. Dots in `path` lead into inner structs."""
+    array = nesting.whole(column)
+    members = dict(zip(array.type.names, array.flatten()))
+    if path in members:
+        members[path] = fill_nulls(members[path], value)
+    else:
+        name, rest = split_path(path, members)
+        members[name] = fill_field(members[name], rest, value)
+    return pa.StructArray.from_arrays(list(members.values()), list(members))
+
+
+def split_path(path: str, names: Iterable[str]) -> tuple[str, str]:
+    """The struct that a dotted path starts with, and the rest. Names may hold dots themselves."""
+    name = max((name for name in names if path.startswith(f"{name}.")), key=len)
+    return name, path[len(name) + 1 :]
 
 
 def fill_nulls(column: Any, value: Any, named: bool = True) -> Any:

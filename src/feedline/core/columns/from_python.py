@@ -56,8 +56,9 @@ def as_ndarray(value: Any) -> Array:
         value = value.detach().cpu()
         if value.is_floating_point() and str(value.dtype) not in ("torch.float16", "torch.float64"):
             value = value.float()  # NumPy has no bfloat16 or float8, and float32 holds both exactly
-        return np.asarray(value.to_dense().numpy())
-    return np.asanyarray(value)
+        value = value.to_dense().numpy()
+    array: Array = np.asanyarray(value)
+    return array
 
 
 def members_of(value: Any) -> Mapping[Any, Any] | None:
@@ -210,7 +211,7 @@ def _from_arrays(values: Sequence[Any], like: pa.DataType | None) -> pa.Array:
         return from_values([None if value is None else as_ndarray(value).tolist() for value in values], like)
     join = np.ma.concatenate if any(hasattr(array, "mask") for array in arrays) else np.concatenate
     filled = [array.reshape(-1) for array in arrays if array.size] or [arrays[0].reshape(-1)]
-    if len(dtypes) > 1 and len({dtype.kind for dtype in dtypes}) > 1:
+    if len({dtype.kind for dtype in dtypes}) > 1:
         flat = _mixed_values(filled)
     else:
         flat = _flat_values(join(filled), None if like is None else dimensions(like)[1], owned=True)

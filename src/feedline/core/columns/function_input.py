@@ -134,7 +134,7 @@ def _same(value: Any, original: Any) -> bool:
         if (value.dtype, value.shape) != (original.dtype, original.shape):
             return False
         if value.dtype.kind != "O":
-            return value.tobytes() == original.tobytes()
+            return bool(value.tobytes() == original.tobytes())
         value, original = value.ravel().tolist(), original.ravel().tolist()
     if isinstance(value, dict):
         return list(value) == list(original) and all(map(_same, value.values(), original.values()))
