@@ -1,20 +1,25 @@
 // Finding lines. One ends at LF, CRLF or CR, and a byte-order mark at its start is no part of it.
 #pragma once
 
+#include <string_view>
+
 #include "buffer.hpp"
 
 namespace feedline::lines {
 
-struct Line {
+// A line, or a piece of one.
+struct Span {
   const uint8_t *begin, *end;
   size_t size() const { return static_cast<size_t>(end - begin); }
+  std::string_view text() const { return {reinterpret_cast<const char*>(begin), size()}; }
+  std::string quoted() const { return "'" + std::string(text().substr(0, 40)) + (size() > 40 ? "...'" : "'"); }
 };
 
 class Reader {
  public:
   Reader(const uint8_t* data, size_t size) : data_(data), at_(data), end_(data + size) {}
 
-  bool next(Line& line) {
+  bool next(Span& line) {
     if (end_ - at_ >= 3 && at_[0] == 0xEF && at_[1] == 0xBB && at_[2] == 0xBF) at_ += 3;
     if (at_ == end_) return false;
     if (!feed_ || feed_ < at_) feed_ = find('\n', at_, end_);
@@ -42,7 +47,7 @@ class Reader {
 
 inline bool is_space(uint8_t byte) { return byte == ' ' || byte == '\t'; }
 
-inline Line trimmed(Line line) {
+inline Span trimmed(Span line) {
   while (line.begin != line.end && is_space(*line.begin)) ++line.begin;
   while (line.begin != line.end && is_space(line.end[-1])) --line.end;
   return line;
@@ -58,7 +63,7 @@ inline size_t whole(const uint8_t* data, size_t size) {
 inline size_t count(const uint8_t* data, size_t size, bool blank, bool comments) {
   size_t lines = 0;
   Reader reader(data, size);
-  for (Line line; reader.next(line);) {
+  for (Span line; reader.next(line);) {
     line = trimmed(line);
     lines += line.size() ? comments || *line.begin != '#' : blank;
   }
@@ -69,7 +74,7 @@ inline size_t count(const uint8_t* data, size_t size, bool blank, bool comments)
 inline size_t first(const uint8_t* data, size_t size, size_t max_bytes, size_t max_lines) {
   if (size <= max_bytes && size <= max_lines) return size;
   Reader reader(data, size);
-  for (Line line; reader.next(line) && --max_lines && reader.position() < max_bytes;) {
+  for (Span line; reader.next(line) && --max_lines && reader.position() < max_bytes;) {
   }
   return reader.position();
 }
@@ -78,7 +83,7 @@ inline size_t first(const uint8_t* data, size_t size, size_t max_bytes, size_t m
 inline int64_t count_braced(const uint8_t* data, size_t size) {
   int64_t lines = 0;
   Reader reader(data, size);
-  for (Line line; reader.next(line);) {
+  for (Span line; reader.next(line);) {
     line = trimmed(line);
     if (!line.size()) continue;
     if (*line.begin != '{' || line.end[-1] != '}') return -1;
@@ -98,7 +103,7 @@ inline Column split(const uint8_t* data, size_t size) {
   column.bytes.reserve(size);
   column.offsets.push<int32_t>(0);
   Reader reader(data, size);
-  for (Line line; reader.next(line);) {
+  for (Span line; reader.next(line);) {
     column.bytes.append(line.begin, line.size());
     column.offsets.push(static_cast<int32_t>(column.bytes.size()));
     column.starts.push(static_cast<int32_t>(line.begin - data));

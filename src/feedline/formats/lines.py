@@ -81,7 +81,10 @@ class LineSource(RecordSource):
         max_lines = self.block_lines()
         # The slack keeps the last line of a split of the usual size from becoming a block of its own.
         for piece, start in pieces(data, SPLIT_SIZE * 3 // 2, max_lines):
-            yield from self.decode_lines(file, piece, offset + start)
+            try:
+                yield from self.decode_lines(file, piece, offset + start)
+            except Damage as damage:
+                raise self.damaged(file, damage, offset + start) from None
 
     def check_start(self, file: File, data: memoryview) -> None:
         """Refuse a file that is of another kind altogether, where skipping its lines one by one would mislead."""

@@ -1,0 +1,147 @@
+// Cutting a line such as `1 id: 7 items: 4,8,15` into keys and values. Values before the first key are the label.
+#pragma once
+
+#include "lines.hpp"
+
+namespace feedline::keyvalue {
+
+using lines::Span;
+
+inline bool is_utf8(Span text) {
+  for (const uint8_t* at = text.begin; at != text.end;) {
+    const uint8_t lead = *at++;
+    if (lead < 0x80) continue;
+    const int more = lead >= 0xF0 ? 3 : lead >= 0xE0 ? 2 : 1;
+    if (lead < 0xC2 || lead > 0xF4 || text.end - at < more) return false;
+    uint32_t point = lead & (0x3F >> more);
+    for (const uint8_t* stop = at + more; at != stop; ++at) {
+      if ((*at & 0xC0) != 0x80) return false;
+      point = point << 6 | (*at & 0x3F);
+    }
+    static constexpr uint32_t least[] = {0, 0x80, 0x800, 0x10000};
+    if (point < least[more] || point > 0x10FFFF || (point >= 0xD800 && point < 0xE000)) return false;
+  }
+  return true;
+}
+
+inline void check_utf8(Span text) {
+  if (!is_utf8(text)) throw Damage("the text is not UTF-8; if it has another encoding, pass encoding=", 0);
+}
+
+// A sink has `key(name)`, `value(text)`, `knows(name)` and `numbers(at, syntax)`. The last is a short cut: it may
+// take values from `at` on and return where the last one ends, or take none and return null.
+class Syntax {
+ public:
+  // A `field` separator of 0 means that spaces separate fields and values alike.
+  Syntax(uint8_t key, uint8_t value, uint8_t field) : key_(key), value_(value), field_(field) {
+    spaces_[' '] = field != ' ';
+    spaces_['\t'] = field != '\t';
+    ends_['\r'] = ends_['\n'] = ends_[value] = true;
+    if (field) ends_[field] = true;
+    if (!field || spaces_[value]) ends_[' '] = ends_['\t'] = true;
+  }
+
+  bool ends_value(uint8_t byte) const { return ends_[byte]; }
+  uint8_t value_separator() const { return value_; }
+
+  template <class Sink>
+  void parse(Span line, Sink& sink) const {
+    field_ ? parse_fields(line, sink) : parse_words(line, sink);
+  }
+
+ private:
+  static Span label() {
+    static constexpr uint8_t name[] = "label";
+    return {name, name + 5};
+  }
+
+  template <class Sink>
+  void parse_words(Span line, Sink& sink) const {
+    const uint8_t *at = line.begin, *const end = line.end;
+    bool open = false, spaced = false, filled = false, joined = false;
+    while (at != end) {
+      const uint8_t* stop = open ? sink.numbers(at, *this) : nullptr;
+      if (!stop) {
+        for (stop = at; stop != end && !ends_[*stop] && *stop != key_;) ++stop;
+        if (stop != end && *stop == key_) {
+          const bool alone = stop + 1 == end || spaces_[stop[1]];
+          // After `key: `, a word such as 12:30 or http://host is a value.
+          if (alone || (!joined && (!spaced || sink.knows({at, stop}) || (filled && is_name(at, stop))))) {
+            sink.key(named({at, stop}));
+            at = skip_spaces(stop + 1, end);
+            open = true, spaced = alone, filled = false, joined = !alone;
+            continue;
+          }
+          while (stop != end && !ends_[*stop]) ++stop;
+        }
+        if (!open) {
+          sink.key(label());
+          open = true;
+          continue;
+        }
+        sink.value(present({at, stop}));
+      }
+      at = next_value(stop, end);
+      filled = true, joined = !spaces_[at[-1]];
+    }
+  }
+
+  template <class Sink>
+  void parse_fields(Span line, Sink& sink) const {
+    for (const uint8_t* at = line.begin; at != line.end;) {
+      const uint8_t* field_end = std::find(at, line.end, field_);
+      const Span field = lines::trimmed({at, field_end});
+      const uint8_t* separator = std::find(field.begin, field.end, key_);
+      if (separator != field.end) {
+        sink.key(named(lines::trimmed({field.begin, separator})));
+        parse_values({skip_spaces(separator + 1, field.end), field.end}, sink);
+      } else if (field.size()) {
+        if (at != line.begin) throw Damage("the field " + field.quoted() + " has no key_separator", 0);
+        sink.key(label());
+        parse_values(field, sink);
+      }
+      at = field_end + (field_end != line.end);
+    }
+  }
+
+  template <class Sink>
+  void parse_values(Span values, Sink& sink) const {
+    for (const uint8_t* at = values.begin; at != values.end;) {
+      const uint8_t* stop = sink.numbers(at, *this);
+      if (!stop) {
+        for (stop = at; stop != values.end && !ends_[*stop];) ++stop;
+        sink.value(present(lines::trimmed({at, stop})));
+      }
+      at = next_value(stop, values.end);
+    }
+  }
+
+  const uint8_t* skip_spaces(const uint8_t* at, const uint8_t* end) const {
+    while (at != end && spaces_[*at]) ++at;
+    return at;
+  }
+
+  const uint8_t* next_value(const uint8_t* at, const uint8_t* end) const {
+    at = skip_spaces(at, end);
+    return at != end && *at == value_ ? skip_spaces(at + 1, end) : at;
+  }
+
+  static bool is_name(const uint8_t* at, const uint8_t* separator) {
+    return (static_cast<uint8_t>((*at | 0x20) - 'a') < 26 || *at == '_' || *at >= 0x80) && separator[1] != '/';
+  }
+
+  static Span named(Span key) {
+    if (!key.size()) throw Damage("a key separator has no key right before it", 0);
+    return key;
+  }
+
+  static Span present(Span value) {
+    if (!value.size()) throw Damage("a value separator has no value before it", 0);
+    return value;
+  }
+
+  uint8_t key_, value_, field_;
+  bool spaces_[256] = {}, ends_[256] = {};
+};
+
+}  // namespace feedline::keyvalue

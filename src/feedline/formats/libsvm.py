@@ -1,0 +1,199 @@
+"""LibSVM and SVMlight files: `label [qid:n] index:value ... [# comment]`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal, NamedTuple, Unpack
+
+import numpy as np
+import pyarrow as pa
+
+from feedline._native import Damage, libsvm, lines
+from feedline.core.errors import SchemaError
+from feedline.core.files import File, Paths
+from feedline.core.once import once
+from feedline.core.parallel import parallel_map
+from feedline.core.progress import progress
+from feedline.core.sizes import BLOCK_SIZE
+from feedline.core.source import Skipped
+from feedline.formats.index import Entry, Index
+from feedline.formats.lines import LineOptions, LineSource, first_lines, pieces
+from feedline.formats.records import SAMPLE_SIZE, SPLIT_SIZE
+
+MAX_FOUND_WIDTH = 1 << 16
+MAX_STATED_WIDTH = 1 << 24
+
+_NO_LIMIT = 2**63 - 1
+_EXTENT_VERSION = 1
+_LABELS = {pa.int64(): libsvm.Label.INT64, pa.float32(): libsvm.Label.FLOAT32, pa.float64(): libsvm.Label.FLOAT64}
+_LINE = re.compile(rb"[-+\d.,eE]+(?:\s+qid:\d+)?\s+\d+:[-+.\d]")
+
+
+class _Extent(NamedTuple):
+    """What some lines hold between them."""
+
+    lowest: int = _NO_LIMIT
+    highest: int = -1
+    has_qid: bool = False
+    has_fractions: bool = False
+
+
+class LibsvmSource(LineSource):
+    """Read LibSVM or SVMlight files: `label`, `qid` if there is one, and `features`, a `[width]` tensor.
+
+        fl.read_libsvm("train.svm").to_torch(batch_size=256)
+        fl.read_libsvm("wide/", sparse=True, index_base=1).to_torch(batch_size=256, ragged=["indices", "values"])
+
+    All files share one `index_base` (0 if any uses index 0, else 1) and one `width`. Unless both are stated, one
+    scan finds them and is remembered. `sparse=True` gives the lists `indices`, counted from 0, and `values` instead
+    of `features`. `dtype` is that of the values and of labels that are not integers; `multilabel` allows `1,3`.
+    """
+
+    format = "libsvm"
+
+    def __init__(
+        self,
+        paths: Paths,
+        *,
+        index_base: Literal[0, 1] | None = None,
+        width: int | None = None,
+        sparse: bool = False,
+        multilabel: bool = False,
+        dtype: Literal["float32", "float64"] = "float32",
+        **options: Unpack[LineOptions],
+    ) -> None:
+        if index_base not in (None, 0, 1):
+            raise ValueError(f"index_base must be 0, 1 or None, not {index_base!r}.")
+        if width is not None and not 0 < width <= (_NO_LIMIT if sparse else MAX_STATED_WIDTH):
+            raise ValueError(
+                f"width must be positive, and at most {MAX_STATED_WIDTH:,} without sparse=True: {width!r}."
+            )
+        if dtype not in ("float32", "float64"):
+            raise ValueError(f'dtype must be "float32" or "float64", not {dtype!r}.')
+        super().__init__(paths, **options)
+        self.index_base, self.width, self.sparse, self.multilabel = index_base, width, sparse, multilabel
+        self._float = pa.type_for_alias(dtype)
+        self._wide = dtype == "float64"
+
+    @staticmethod
+    def recognises(name: str, head: bytes) -> bool:
+        found = [line for line in first_lines(head) if not line.startswith(b"#")]
+        return 2 * sum(bool(_LINE.match(line)) for line in found) > len(found)
+
+    def settings(self) -> dict[str, Any]:
+        layout = {"index_base": self.index_base, "width": self.width, "sparse": self.sparse}
+        return super().settings() | layout | {"multilabel": self.multilabel, "dtype": str(self._float)}
+
+    def count_rows(self, data: memoryview) -> int:
+        return lines.count(data, blank=False, comments=False)
+
+    def block_lines(self) -> int:
+        return (
+            max(BLOCK_SIZE // (self._width() * self._float.byte_width), 1) if self._dense() else super().block_lines()
+        )
+
+    def head(self, file: File, size: int = SAMPLE_SIZE) -> tuple[memoryview, int]:
+        # A megabyte of sparse lines can be gigabytes once dense.
+        data, offset = super().head(file, size)
+        return next(pieces(data, size, self.block_lines()), (data, 0))[0], offset
+
+    @once
+    def stored_schema(self) -> pa.Schema:
+        types = {"label": pa.list_(self._label_type()) if self.multilabel else self._label_type()}
+        if self._extent().has_qid or "qid" in self.types:
+            types["qid"] = pa.int64()
+        if self.sparse:
+            return pa.schema(types | {"indices": pa.list_(pa.int64()), "values": pa.list_(self._float)})
+        if self.width is None and self._width() > MAX_FOUND_WIDTH:
+            raise SchemaError(
+                f"{self.describe()} has {self._width():,} features, and over {MAX_FOUND_WIDTH:,} are not made dense "
+                "unasked. Pass sparse=True for lists of indices and values, or state width=."
+            )
+        return pa.schema(types | {"features": pa.list_(self._float, self._width())})
+
+    def decode_lines(self, file: File, data: memoryview, offset: int) -> Iterator[pa.Table | Skipped]:
+        try:
+            yield from self._tables(file, data, offset)
+        except Damage as damage:
+            if damage.column == "label" and "label" not in self.types:
+                raise self.misjudged(file, damage, offset, 'Pass schema={"label": "float64"}.') from None
+            raise
+
+    def _tables(self, file: File, data: memoryview, offset: int) -> Iterator[pa.Table | Skipped]:
+        rows, skipped, buffers = libsvm.decode(
+            data,
+            base=self._base(),
+            width=self._width(),
+            label=_LABELS[self._label_type()],
+            label_stated="label" in self.types,
+            multilabel=self.multilabel,
+            dense=self._dense(),
+            wide=self._wide,
+            skip=self.skip,
+        )
+        label_offsets, labels, has_qid, qids, offsets, indices, values = buffers
+        if self.columns is None and "qid" not in self.wanted().names and has_qid.any():
+            damage = Damage("the first lines have no qid", max(bytes(data).find(b"qid:"), 0), column="qid")
+            raise self.misjudged(file, damage, offset, 'Pass schema={"qid": "int64"}.')
+        label, numbers = _numbers(self._label_type(), labels), _numbers(self._float, values)
+        arrays = {
+            "label": _lists(label_offsets, label) if self.multilabel else label,
+            "qid": pa.array(qids.view(np.int64), mask=has_qid == 0),
+        }
+        if self._dense():
+            arrays["features"] = pa.FixedSizeListArray.from_arrays(numbers, self._width())
+        else:
+            arrays |= {"indices": _lists(offsets, _numbers(pa.int64(), indices)), "values": _lists(offsets, numbers)}
+        if skipped:
+            yield Skipped(skipped)
+        if rows:
+            yield pa.table(arrays).select(self.wanted().names)
+
+    def _dense(self) -> bool:
+        return not self.sparse and "features" in self.wanted().names
+
+    def _base(self) -> int:
+        return min(self._extent().lowest, 1) if self.index_base is None else self.index_base
+
+    def _width(self) -> int:
+        return self.width or (_NO_LIMIT if self.sparse else max(self._extent().highest + 1 - self._base(), 1))
+
+    def _label_type(self) -> pa.DataType:
+        stated = self.types.get("label")
+        if stated is None:
+            return self._float if self._extent().has_fractions else pa.int64()
+        item = getattr(stated, "value_type", stated)
+        return item if item in _LABELS else pa.float64() if pa.types.is_floating(item) else pa.int64()
+
+    @once
+    def _extent(self) -> _Extent:
+        if self.index_base is not None and (self.width or self.sparse):
+            return self._survey(data for _, data in self.samples())
+        files = [[file.name, file.size, file.stamp] for file in self.files]
+        index = Index([self.format, _EXTENT_VERSION, files, self.encoding, self.multilabel, self._wide], 2)
+        (lowest, highest), (has_qid, has_fractions) = (index.entry(number, self._scan_extent) for number in range(2))
+        return _Extent(lowest, highest, bool(has_qid), bool(has_fractions))
+
+    def _scan_extent(self, known: list[Entry]) -> Iterator[Entry]:
+        extent = self._survey(self._every_run())
+        yield from [(extent.lowest, extent.highest), (extent.has_qid, extent.has_fractions)][len(known) :]
+
+    def _every_run(self) -> Iterator[memoryview]:
+        with progress("Finding the index base and width", len(self.files)) as advance:
+            for file in self.files:
+                yield from (data for data, _, _ in self.runs(file, SPLIT_SIZE))
+                advance(1)
+
+    def _survey(self, runs: Iterable[memoryview]) -> _Extent:
+        found = parallel_map(lambda data: libsvm.survey(data, self.multilabel, self._wide), runs)
+        lowest, highest, has_qid, has_fractions = zip(_Extent(), *found)
+        return _Extent(min(lowest), max(highest), any(has_qid), any(has_fractions))
+
+
+def _numbers(type_: pa.DataType, data: np.ndarray[Any, Any]) -> pa.Array:
+    return pa.Array.from_buffers(type_, len(data) // type_.byte_width, [None, pa.py_buffer(data)])
+
+
+def _lists(offsets: np.ndarray[Any, Any], items: pa.Array) -> pa.Array:
+    return pa.ListArray.from_arrays(_numbers(pa.int32(), offsets), items)
