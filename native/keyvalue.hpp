@@ -25,11 +25,20 @@ struct Column {
   Buffer present, list_offsets, text_offsets, values;  // `present` has a byte per row
   size_t items = 0;
   Column* follower = nullptr;  // the key that came next last time
+  uint64_t spelling[2] = {1, 1}, mask[2] = {};  // of `name: `, if it fits; as it starts out, it matches nothing
+
+  void spell(uint8_t key_separator) {
+    const std::string text = name + static_cast<char>(key_separator) + ' ';
+    if (text.size() > sizeof spelling) return;
+    spelling[0] = spelling[1] = 0;
+    std::memcpy(spelling, text.data(), text.size());
+    std::memset(mask, 0xFF, text.size());
+  }
 
   size_t rows() const { return present.size(); }
   size_t width() const { return kind == Kind::kFloat32 ? 4 : kind == Kind::kIgnored || kind == Kind::kNull ? 0 : 8; }
 
-  void end_row(bool is_present) {
+  [[gnu::always_inline]] void end_row(bool is_present) {
     if (is_list) {
       list_offsets.push(static_cast<int32_t>(items));
     } else if (!is_present) {
@@ -71,6 +80,7 @@ class Decoder {
   void decode(const uint8_t* data, size_t size, const Syntax& syntax, bool skip) {
     if (size > INT32_MAX) throw Damage("a line is longer than 2GiB", 0);
     limit_ = data + size;
+    for (Column& column : columns) column.spell(syntax.key_separator());
     lines::Reader reader(data, size);
     for (Span line; reader.next(line);) {
       const Span words = lines::trimmed(line);
@@ -80,7 +90,7 @@ class Decoder {
         column_ = &no_column_;
         syntax.parse(words, *this);
         end_key();
-        ++rows;
+        if (++rows == kTrialRows) reserve(size / reader.position() + 1);
       } catch (const Misjudged& damage) {
         misjudged.emplace(damage.what(), offset, -1, damage.column);
         return;
@@ -96,17 +106,21 @@ class Decoder {
   bool knows(Span name) const { return by_name_.count(name.text()); }
 
   void key(Span name) {
-    end_key();
-    Column* next = column_->follower;
-    if (!next || !is_named(*next, name)) next = column_->follower = look_up(name);
-    column_ = next;
-    if (next->kind == Kind::kIgnored) return;
-    if (next->rows() > rows) throw Damage("the key is given twice", 0, -1, next->name);
-    next->fill_to(rows);
-    first_item_ = next->items;
+    if (!column_->follower || !is_named(*column_->follower, name)) column_->follower = look_up(name);
+    begin_key(*column_->follower);
   }
 
-  const uint8_t* numbers(const uint8_t* at, const Syntax& syntax) {
+  [[gnu::always_inline]] const uint8_t* usual_key(const uint8_t* at, const uint8_t* end) {
+    Column* next = column_->follower;
+    uint64_t words[2];
+    if (!next || limit_ - at < 16) return nullptr;
+    std::memcpy(words, at, 16);
+    if ((words[0] & next->mask[0]) != next->spelling[0] || (words[1] & next->mask[1]) != next->spelling[1]) return nullptr;
+    begin_key(*next);
+    return std::min(at + next->name.size() + 2, end);
+  }
+
+  [[gnu::always_inline]] const uint8_t* numbers(const uint8_t* at, const Syntax& syntax) {
     if (!numerals::is_digit(*at) && *at != '-') return nullptr;
     if (column_->kind == Kind::kInt64) return take<int64_t>(at, syntax);
     if (column_->kind == Kind::kFloat64) return take<double>(at, syntax);
@@ -114,7 +128,7 @@ class Decoder {
     return column_->kind == Kind::kUint64 ? take<uint64_t>(at, syntax) : nullptr;
   }
 
-  void value(Span text) {
+  [[gnu::noinline]] void value(Span text) {
     Column& column = *column_;
     if (column.kind == Kind::kIgnored) return;
     if (column.kind == Kind::kNull) {
@@ -137,6 +151,17 @@ class Decoder {
   }
 
  private:
+  static constexpr size_t kStride = 64, kTrialRows = 256;
+
+  // The first rows tell how large the buffers will be, which saves copying them as they grow.
+  void reserve(size_t times) {
+    for (Column& column : columns) {
+      for (Buffer* buffer : {&column.present, &column.list_offsets, &column.text_offsets, &column.values}) {
+        if (buffer->size() >= kTrialRows) buffer->reserve(buffer->size() * (times + times / 8));
+      }
+    }
+  }
+
   static bool is_named(const Column& column, Span name) {
     if (column.name.size() != name.size()) return false;
     for (size_t at = 0; at != name.size(); ++at) {  // names are short: this beats a call to memcmp
@@ -145,37 +170,69 @@ class Decoder {
     return true;
   }
 
-  Column* look_up(Span name) {
+  [[gnu::noinline]] void catch_up(Column& column) const {
+    if (column.rows() > rows) throw Damage("the key is given twice", 0, -1, column.name);
+    column.fill_to(rows);
+  }
+
+  [[gnu::noinline]] Column* look_up(Span name) {
     if (const auto found = by_name_.find(name.text()); found != by_name_.end()) return found->second;
     check_utf8(name);
     if (ignore_others_) return &no_column_;
     throw Misjudged("this key is not in the first lines", 0, -1, std::string(name.text()));
   }
 
-  void end_key() {
+  [[gnu::always_inline]] void begin_key(Column& next) {
+    end_key();
+    column_ = &next;
+    if (next.kind != Kind::kIgnored && next.rows() != rows) catch_up(next);
+    first_item_ = next.items;
+  }
+
+  [[gnu::always_inline]] void end_key() {
     if (column_->kind != Kind::kIgnored) column_->end_row(column_->is_list || column_->items != first_item_);
   }
 
   template <class T>
-  [[gnu::always_inline]] bool push(const numerals::Numeral& numeral) {
+  bool convert(const numerals::Numeral& numeral, T& number) const {
     const bool altered = numeral.is_padded() || (std::is_floating_point_v<T> && !numeral.survives_as_double());
+    return (column_->stated || !altered) && numeral.to(number);
+  }
+
+  template <class T>
+  bool push(const numerals::Numeral& numeral) {
     T number;
-    if ((altered && !column_->stated) || !numeral.to(number)) return false;
+    if (!convert(numeral, number)) return false;
     column_->values.push(number);
     ++column_->items;
     return true;
   }
 
   template <class T>
-  const uint8_t* take(const uint8_t* at, const Syntax& syntax) {
-    if (!column_->is_list && column_->items != first_item_) return nullptr;
-    const uint8_t* taken = nullptr;
-    for (numerals::Numeral numeral; numeral.read(at, limit_); at = taken + 1) {
-      if ((numeral.end() != limit_ && !syntax.ends_value(*numeral.end())) || !push<T>(numeral)) break;
-      taken = numeral.end();
-      if (!column_->is_list || taken == limit_ || *taken != syntax.value_separator()) break;
-    }
+  [[gnu::always_inline]] const uint8_t* take(const uint8_t* at, const Syntax& syntax) {
+    Column& column = *column_;
+    if (!column.is_list && column.items != first_item_) return nullptr;
+    // Written through a local pointer, so that the loop keeps its state in registers.
+    const size_t room = column.is_list ? kStride : 1, size = column.values.size();
+    T *const first = reinterpret_cast<T*>(column.values.extend(room * sizeof(T))), *out = first;
+    const uint8_t *taken = nullptr, *const limit = limit_, separator = syntax.value_separator();
+    do {
+      const uint8_t* end = numerals::read_short(at, limit, *out);
+      if (!end || !syntax.ends_value(*end)) {
+        end = read_long(at, *out);
+        if (!end || end == limit || !syntax.ends_value(*end)) break;
+      }
+      taken = end, at = end + 1;
+    } while (++out != first + room && *taken == separator);
+    column.items += static_cast<size_t>(out - first);
+    column.values.truncate(size + static_cast<size_t>(out - first) * sizeof(T));
     return taken;
+  }
+
+  template <class T>
+  [[gnu::noinline]] const uint8_t* read_long(const uint8_t* at, T& number) const {
+    numerals::Numeral numeral;
+    return numeral.read(at, limit_) && convert(numeral, number) ? numeral.end() : nullptr;
   }
 
   void push_number(Span text) {

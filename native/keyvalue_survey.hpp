@@ -56,6 +56,7 @@ class Survey {
   }
   bool knows(Span name) const { return numbers_.count(name.text()); }
   const uint8_t* numbers(const uint8_t*, const Syntax&) { return nullptr; }
+  const uint8_t* usual_key(const uint8_t*, const uint8_t*) { return nullptr; }
 
  private:
   struct Word {

@@ -28,8 +28,8 @@ inline void check_utf8(Span text) {
   if (!is_utf8(text)) throw Damage("the text is not UTF-8; if it has another encoding, pass encoding=", 0);
 }
 
-// A sink has `key(name)`, `value(text)`, `knows(name)` and `numbers(at, syntax)`. The last is a short cut: it may
-// take values from `at` on and return where the last one ends, or take none and return null.
+// A sink has `key(name)`, `value(text)` and `knows(name)`, and two short cuts that return where what they took ends,
+// or null: `numbers(at, syntax)` may take values, and `usual_key(at, end)` a key with its separator and a space.
 class Syntax {
  public:
   // A `field` separator of 0 means that spaces separate fields and values alike.
@@ -42,6 +42,7 @@ class Syntax {
   }
 
   bool ends_value(uint8_t byte) const { return ends_[byte]; }
+  uint8_t key_separator() const { return key_; }
   uint8_t value_separator() const { return value_; }
 
   template <class Sink>
@@ -62,6 +63,11 @@ class Syntax {
     while (at != end) {
       const uint8_t* stop = open ? sink.numbers(at, *this) : nullptr;
       if (!stop) {
+        if (const uint8_t* after = sink.usual_key(at, end)) {
+          at = skip_spaces(after, end);
+          open = spaced = true, filled = joined = false;
+          continue;
+        }
         for (stop = at; stop != end && !ends_[*stop] && *stop != key_;) ++stop;
         if (stop != end && *stop == key_) {
           const bool alone = stop + 1 == end || spaces_[stop[1]];

@@ -37,7 +37,9 @@ class Row {
       const uint8_t* colon = numerals::digits(at, limit_, digits);
       if (colon == at || colon - at > 18 || colon == line_.end || *colon != ':') fail(at, "index:value");
       Float value;
-      at = skip_spaces(read_number(at, colon + 1, value, "index:value, with a value that dtype can hold"));
+      const uint8_t* end = numerals::read_short(colon + 1, limit_, value);
+      if (!end || !ends_word(end)) end = read_number(at, colon + 1, value, "index:value, with a value that dtype holds");
+      at = skip_spaces(end);
       const auto index = static_cast<int64_t>(digits);
       ascending &= index > highest;
       lowest = std::min(lowest, index), highest = std::max(highest, index);

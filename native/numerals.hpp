@@ -17,34 +17,75 @@ namespace feedline::numerals {
 
 inline bool is_digit(uint8_t byte) { return static_cast<uint8_t>(byte - '0') < 10; }
 
-// Appends the digits at `at` to `value`, which wraps past 19 of them, and returns where they end.
-inline const uint8_t* digits(const uint8_t* at, const uint8_t* limit, uint64_t& value) {
-#if __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
-  // Eight bytes at once: a loop over digits mispredicts its exit whenever lengths vary.
-  static constexpr uint32_t scales[] = {1, 10, 100, 1000, 10000, 100000, 1000000, 10000000, 100000000};
-  while (limit - at >= 8) {
+inline constexpr double kPowersOfTen[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,  1e8,  1e9,  1e10, 1e11,
+                                          1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
+inline constexpr uint32_t kScales[] = {1, 10, 100, 1000, 10000, 100000, 1000000, 10000000, 100000000};
+
+// The digits that eight bytes start with, read at once: a loop mispredicts its exit whenever lengths vary.
+struct Eight {
+  uint64_t value = 0;
+  unsigned count;
+
+  [[gnu::always_inline]] explicit Eight(const uint8_t* at) {
+    static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
     uint64_t word;
     std::memcpy(&word, at, 8);
     word ^= 0x3030303030303030;
     const uint64_t others = ((word + 0x7676767676767676) | word) & 0x8080808080808080;
-    const unsigned count = others ? static_cast<unsigned>(__builtin_ctzll(others)) / 8 : 8;
-    if (!count) return at;
+    count = others ? static_cast<unsigned>(__builtin_ctzll(others)) / 8 : 8;
+    if (!count) return;
     word <<= 64 - 8 * count;
-    word = (word * 10 + (word >> 8)) & 0x00FF00FF00FF00FF;
-    word = (word * 100 + (word >> 16)) & 0x0000FFFF0000FFFF;
-    value = value * scales[count] + ((word * 10000 + (word >> 32)) & 0xFFFFFFFF);
-    at += count;
-    if (others) return at;
+    word = (word * (10 << 8 | 1) >> 8) & 0x00FF00FF00FF00FF;
+    word = (word * (100 << 16 | 1) >> 16) & 0x0000FFFF0000FFFF;
+    value = word * (uint64_t{10000} << 32 | 1) >> 32;
   }
-#endif
+};
+
+// Appends the digits at `at` to `value`, which wraps past 19 of them, and returns where they end.
+inline const uint8_t* digits(const uint8_t* at, const uint8_t* limit, uint64_t& value) {
+  while (limit - at >= 8) {
+    const Eight next(at);
+    value = value * kScales[next.count] + next.value;
+    at += next.count;
+    if (next.count < 8) return at;
+  }
   for (; at != limit && is_digit(*at); ++at) value = value * 10 + (*at - '0');
+  return at;
+}
+
+// A short cut for the commonest numbers, which need no checks: a few digits, no leading zero, no exponent.
+// Returns where it stopped, short of `limit`, or null. That is the number's end only if a separator is there.
+template <class T>
+[[gnu::always_inline]] inline const uint8_t* read_short(const uint8_t* at, const uint8_t* limit, T& value) {
+  if (limit - at < 20) return nullptr;
+  const bool negative = std::is_signed_v<T> && *at == '-';
+  at += negative;
+  const Eight whole(at);
+  if (!whole.count || (*at == '0' && whole.count > 1)) return nullptr;
+  at += whole.count;
+  if constexpr (std::is_floating_point_v<T>) {
+    uint64_t mantissa = whole.value;
+    unsigned places = 0;
+    if (*at == '.') {
+      const Eight fraction(at + 1);
+      places = fraction.count;
+      mantissa = mantissa * kScales[places] + fraction.value;
+      at += 1 + places;
+    }
+    // A mantissa and a power of ten that are both exact need one operation, and so one rounding.
+    if (mantissa >> std::numeric_limits<T>::digits) return nullptr;
+    value = static_cast<T>(static_cast<int64_t>(mantissa)) / static_cast<T>(kPowersOfTen[places]);
+  } else {
+    value = static_cast<T>(whole.value);
+  }
+  if (negative) value = -value;
   return at;
 }
 
 class Numeral {
  public:
   // Reads the number that starts at `at`, looking no further than `limit`. False if none does.
-  [[gnu::always_inline]] bool read(const uint8_t* at, const uint8_t* limit) {
+  bool read(const uint8_t* at, const uint8_t* limit) {
     if (at == limit) return false;
     negative_ = *at == '-';
     begin_ = at + (negative_ || *at == '+');
@@ -85,12 +126,9 @@ class Numeral {
   bool to(uint64_t& value) const { return magnitude(value) && !(negative_ && value); }
 
   bool to(double& value) const {
-    // A mantissa and a power of ten that are both exact need one operation, and so one rounding.
-    static constexpr double powers[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,  1e8,  1e9,  1e10, 1e11,
-                                        1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
     if (form_ == Form::kWord || count_ > 19 || mantissa_ >> 53 || exponent_ < -22 || exponent_ > 22) return slowly(value);
     value = static_cast<double>(static_cast<int64_t>(mantissa_));
-    value = exponent_ < 0 ? value / powers[-exponent_] : value * powers[exponent_];
+    value = exponent_ < 0 ? value / kPowersOfTen[-exponent_] : value * kPowersOfTen[exponent_];
     if (negative_) value = -value;
     return true;
   }

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from feedline._native import Damage, keyvalue
 from feedline._native.keyvalue import Kind
+from feedline.core.columns.tables import make_table
 from feedline.core.errors import SchemaError
 from feedline.core.files import File, Paths
 from feedline.core.once import once
@@ -110,14 +111,14 @@ class KeyValueSource(LineSource):
         rows, skipped, decoded, misjudged = keyvalue.decode(data, self._separators, plan, ignore_others, self.skip)
         if misjudged:
             damage = Damage(*misjudged)
-            examples = '"float64", "string" or pa.list_(pa.int64())'
+            examples = '"float64", "string" or "list<int64>"'
             remedy = f"State its type, such as {examples}, with schema={{{damage.column!r}: ...}}."
             raise self.misjudged(file, damage, offset, remedy)
         if skipped:
             yield Skipped(skipped)
         if rows:
             arrays = {name: _array(kind, is_list, rows, *made) for (name, kind, is_list, _), made in zip(plan, decoded)}
-            yield pa.table(arrays) if arrays else pa.table({"": pa.nulls(rows)}).select([])
+            yield make_table(arrays, rows)
 
 
 def _item_type(field: pa.Field) -> tuple[bool, pa.DataType]:

@@ -123,8 +123,7 @@ class TextSource(LineSource):
                 {name: row[name] for name in self.columns if name in row} if isinstance(row, Mapping) else row
                 for row in rows
             ]
-        table = column_tools.from_rows(rows, like)
-        return table if table.num_columns or not rows else pa.table({"": pa.nulls(len(rows))}).select([])
+        return column_tools.from_rows(rows, like)
 
     def _fitted(self, file: File, rows: list[Any], starts: list[int]) -> pa.Table:
         """The rows in the sample's columns and types. If they do not fit, halving finds the line to blame."""
@@ -136,12 +135,15 @@ class TextSource(LineSource):
                         f"parse returned a column {name!r} that the sampled lines did not have. "
                         f"State its type with schema={{{name!r}: ...}}, or choose columns= without it."
                     )
+            # A cast would turn "007" into 7 without complaint, which only a stated type may do.
+            unstated = pa.schema([field for field in table.schema if field.name not in self.types])
+            column_tools.merge_schemas([("the first lines", self.wanted()), ("this one", unstated)])
             return column_tools.conform(table, self.wanted(), "the result of parse")
         except SchemaError as error:
             problem = error
         if middle := len(rows) // 2:
             halves = slice(middle), slice(middle, None)
-            return pa.concat_tables(self._fitted(file, rows[half], starts[half]) for half in halves)
+            return column_tools.concat([self._fitted(file, rows[half], starts[half]) for half in halves])
         raise SchemaError(f"{self.place(file, starts[0])}: {problem}")
 
     @once

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
-import math
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from feedline.core.columns.nesting import tensor_lists
 from feedline.core.encoder import Encoder
 from feedline.core.errors import SchemaError
 
@@ -54,8 +54,8 @@ def _spell(array: pa.Array, column: str) -> pa.Array:
 
 def _spell_valid(array: pa.Array, column: str) -> pa.Array:
     type_, types = array.type, pa.types
-    if isinstance(type_, pa.BaseExtensionType):
-        return _spell(_unwrapped(array, column), column)
+    if isinstance(type_, pa.FixedShapeTensorType):
+        return _spell(tensor_lists(array), column)
     if types.is_dictionary(type_):
         return _spell(array.dictionary_decode(), column)
     if types.is_null(type_) or types.is_boolean(type_) or types.is_integer(type_):
@@ -78,28 +78,10 @@ def _spell_valid(array: pa.Array, column: str) -> pa.Array:
         return _join("{", _runs(_join(keys, ":", items), entries), "}")
     if types.is_list(type_) or types.is_large_list(type_) or types.is_fixed_size_list(type_):
         return _join("[", _runs(_spell(array.flatten(), column), array), "]")
-    raise _refusal(column, type_)
-
-
-def _refusal(column: str, type_: pa.DataType) -> SchemaError:
-    return SchemaError(
+    raise SchemaError(
         f"Column {column!r} holds {type_}, which JSON has no exact form for. "
         "Convert it with cast(), leave it out with drop(), or write Parquet."
     )
-
-
-def _unwrapped(array: pa.ExtensionArray, column: str) -> pa.Array:
-    """A tensor column as nested lists."""
-    type_ = array.type
-    if not isinstance(type_, pa.FixedShapeTensorType) or (type_.permutation or []) != sorted(type_.permutation or []):
-        raise _refusal(column, type_)
-    valid = array.storage.drop_null()
-    nested = valid.flatten()
-    for axis in reversed(range(len(type_.shape))):
-        count = len(valid) * math.prod(type_.shape[:axis])
-        nested = pa.LargeListArray.from_arrays(np.arange(count + 1) * type_.shape[axis], nested)
-    present = array.is_valid().to_numpy(zero_copy_only=False)
-    return nested.take(pa.array(present.cumsum() - 1, mask=~present))
 
 
 def _floats(array: pa.Array) -> pa.Array:

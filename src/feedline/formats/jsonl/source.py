@@ -12,6 +12,8 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from feedline._native import Damage, lines
+from feedline.core.columns import concat
+from feedline.core.columns.tables import make_table
 from feedline.core.errors import DataError, SchemaError
 from feedline.core.files import File
 from feedline.core.once import once
@@ -96,7 +98,7 @@ class JsonlSource(LineSource):
         if skipped := sum(part.records for part in parts if isinstance(part, Skipped)):
             yield Skipped(skipped)
         if tables := [part for part in parts if not isinstance(part, Skipped) and part.num_rows]:
-            yield tables[0] if len(tables) == 1 else _joined(tables)
+            yield tables[0] if len(tables) == 1 else concat(tables).combine_chunks()
 
     def _parts_of(self, file: File, data: memoryview, offset: int) -> Iterator[pa.Table | Skipped]:
         if (table := self._parse(data)) is not None:
@@ -142,13 +144,7 @@ class JsonlSource(LineSource):
                 if not self.skip:
                     raise self.damaged(file, damage, offset) from None
                 yield Skipped(1)
-        yield pa.table(pa.RecordBatch.from_struct_array(pa.array(rows, pa.struct(types))))
-
-
-def _joined(tables: list[pa.Table]) -> pa.Table:
-    if tables[0].num_columns:
-        return pa.concat_tables(tables).combine_chunks()
-    return pa.table({"": pa.nulls(sum(table.num_rows for table in tables))}).select([])
+        yield make_table(dict(zip(types, pa.array(rows, pa.struct(types)).flatten())), len(rows))
 
 
 def _members(type_: pa.DataType) -> list[pa.DataType]:
