@@ -210,6 +210,14 @@ def test_every_kind_of_batch_gives_the_same_rows(batch):
     assert to_rows(from_batch(batch, ["x", "y"]), arrays=False) == ROWS
 
 
+def test_names_say_that_a_list_of_tuples_holds_columns():
+    batch = [("a", "b", "c"), ("d", "e", "f")]
+    assert batch_length(batch, ["p", "q"]) == 3
+    assert from_batch(batch, ["p", "q"]).to_pydict() == {"p": ["a", "b", "c"], "q": ["d", "e", "f"]}
+    with pytest.raises(SchemaError, match="2 members, but names= has 3"):
+        from_batch(batch, ["p", "q", "r"])
+
+
 def test_masks_nested_dicts_and_bare_arrays():
     table = from_batch({"m": np.ma.array([1, 2], mask=[0, 1]), "d": {"x": X[:2], "b": np.array([b"a\0", b""], object)}})
     assert to_rows(table, arrays=False) == [

@@ -45,12 +45,9 @@ def from_batch(batch: Any, names: Sequence[str] | None = None, like: pa.Schema |
 
 
 def _from_sequence(batch: Sequence[Any], names: Sequence[str] | None, like: pa.Schema | None) -> pa.Table:
-    if not _holds_columns(batch):
-        if names and len(names) == len(batch) and all(_length(member) is not None for member in batch):
-            return _from_columns(dict(zip(names, batch)), like)
-        if names and len(names) == 1 and not any(isinstance(row, Mapping) for row in batch):
-            return _from_columns({names[0]: batch}, like)
-        return from_rows(batch, like)
+    if not _holds_columns(batch, names):
+        single = names and len(names) == 1 and batch and not isinstance(batch[0], Mapping)
+        return _from_columns({names[0]: batch}, like) if names and single else from_rows(batch, like)
     if not names or len(names) != len(batch):
         given = f", but names= has {len(names)}" if names else " and no names for them"
         raise SchemaError(
@@ -60,13 +57,16 @@ def _from_sequence(batch: Sequence[Any], names: Sequence[str] | None, like: pa.S
     return _from_columns(dict(zip(names, batch)), like)
 
 
-def _holds_columns(batch: Sequence[Any]) -> bool:
+def _holds_columns(batch: Sequence[Any], names: Sequence[str] | None) -> bool:
     """Whether the members of a tuple or list are columns, as a DataLoader collates them, rather than rows."""
-    if not batch:
-        return False
-    if any(len(getattr(member, "shape", ())) for member in batch[:_MEMBERS_SEEN]):
+    seen = batch[:_MEMBERS_SEEN]
+    if any(len(getattr(member, "shape", ())) for member in seen):
         return True
-    return isinstance(batch, tuple) and all(isinstance(member, list | tuple) for member in batch)
+    if not seen or any(_length(member) is None for member in seen):
+        return False
+    if all(isinstance(member, Mapping) for member in seen):
+        return len(batch) == len(names or ())
+    return bool(names) or isinstance(batch, tuple)
 
 
 def _from_columns(members: Mapping[Any, Any], like: pa.Schema | None) -> pa.Table:
@@ -110,10 +110,10 @@ def to_column(value: Any, like: pa.DataType | None) -> pa.Array | pa.ChunkedArra
     raise Unfit(f"a single {type(value).__name__}, where a value for each row is needed")
 
 
-def batch_length(batch: Any) -> int:
+def batch_length(batch: Any, names: Sequence[str] | None = None) -> int:
     """The rows in any batch, as well as can be told without converting it. 1 where nothing tells."""
     try:
-        if isinstance(batch, list | tuple) and _holds_columns(batch):
+        if isinstance(batch, list | tuple) and _holds_columns(batch, names):
             batch = dict(enumerate(batch))
         length = _length(batch)
     except Exception:  # a user's own class may raise anything

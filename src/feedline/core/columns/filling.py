@@ -69,6 +69,8 @@ def fill_nulls(column: Any, value: Any, named: bool = True) -> Any:
     filler = _filler(value, array.type)
     if not array.null_count:
         return column if array.type == column.type else array
+    if array.type in (pa.string_view(), pa.binary_view()):  # Arrow has no kernel for these
+        return fill_nulls(array.cast(pa.large_string() if kind == "string" else pa.large_binary()), value)
     if not whole_value and array.type != pa.float16():
         return pc.fill_null(array, filler[0])
     places = np.where(array.is_valid().to_numpy(zero_copy_only=False), np.arange(len(array)), len(array))

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from feedline.core.columns import frames
+from feedline.core.columns import frames, nesting
 from feedline.core.columns.casts import cast_column
 from feedline.core.columns.forms import Cut, Output, refit, require_known
 from feedline.core.columns.nesting import Array
@@ -65,7 +65,7 @@ class Formatter:
 
     def _batches(self, table: pa.Table, count: int, size: int, fresh: bool) -> Iterator[Any]:
         if self.batch_format == "numpy":
-            names, columns = table.column_names, table.columns
+            names, columns = table.schema.names, _arrays(table)
             if not self._form.settled:
                 self._form = self._settler.struct(dict(zip(names, columns)), self._form)
             return self._form.cut_columns(names, columns, Cut(count, size, fresh, self.finish))
@@ -93,6 +93,12 @@ class Formatter:
         table = make_table(columns, table.num_rows)
         self._schema = table.schema
         return table
+
+
+def _arrays(table: pa.Table) -> list[pa.Array]:
+    """Each column in one piece, with few calls."""
+    pieces = table.to_batches()
+    return list(pieces[0].columns if len(pieces) == 1 else map(nesting.whole, table.columns))
 
 
 def _opened(settled: pa.DataType, later: pa.DataType) -> pa.DataType:

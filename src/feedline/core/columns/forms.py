@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise, repeat, takewhile
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from feedline.core.columns.to_python import (
     object_array,
     split_arrays,
     with_nulls,
+    writable,
 )
 from feedline.core.columns.types import is_spark_vector, kind_of, list_type
 from feedline.core.columns.widening import Conflict, widen
@@ -206,76 +207,6 @@ class Varied(Lists):
         return [cut.finish(self.outputs[""], values.reshape(cut.count, cut.size))]
 
 
-class Sequences(Lists):
-    """A form that gives each row's length, cut at `limit`, beside the values."""
-
-    def __init__(self, elements: Elements, shape: tuple[int | None, ...], limit: int | None) -> None:
-        super().__init__(elements, shape)
-        self.limit = limit
-
-    def truncated(self, array: pa.Array) -> nesting.Nested:
-        array = as_lists(array, self.elements.name)
-        if self.limit is not None and kind_of(array.type) == "list":
-            array = nesting.truncate(array, self.limit)
-        return self.unnest(array)
-
-
-class Ragged(Sequences):
-    """The lists of a batch end to end, and the offset at which each starts."""
-
-    def __init__(self, elements: Elements, shape: tuple[int | None, ...], limit: int | None) -> None:
-        super().__init__(elements, shape, limit)
-        self.outputs = {"": elements.output(*shape[1:]), "_offsets": Output(INT64, (None,), pa.int64())}
-
-    def cut(self, array: pa.Array, cut: Cut) -> list[Iterable[Any]]:
-        nested, inner = self.truncated(array), [size or 0 for size in self.shape[1:]]
-        self.require_shape(nested.levels[1:], inner, f"Pass pad={{{self.elements.name!r}: 0}} instead of ragged=.")
-        offsets = nesting.offsets_of(nesting.spelled_out(nested.levels[0], len(array)))
-        values = self.elements.array(nested.values, cut.fresh).reshape(offsets[-1], *inner)
-        edges = offsets[np.arange(cut.count + 1) * cut.size]
-        batches = (values[start:stop] for start, stop in pairwise(edges.tolist()))
-        starts = offsets[:-1].reshape(cut.count, cut.size) - edges[:-1, None]
-        return [cut.finish(self.outputs[""], batches), cut.finish(self.outputs["_offsets"], starts)]
-
-
-class Padded(Sequences):
-    """Lists padded to the batch's longest, or to `limit`, and the length of each."""
-
-    def __init__(self, elements: Elements, shape: tuple[int | None, ...], limit: int | None, filler: Any) -> None:
-        super().__init__(elements, shape, limit)
-        self.filler = filler
-        self.outputs = {"": elements.output(limit, *shape[1:]), "_length": Output(INT64, (None,), pa.int64())}
-
-    def cut(self, array: pa.Array, cut: Cut) -> list[Iterable[Any]]:
-        nested = self.truncated(array)
-        values = self.elements.array(nested.values, fresh=True)  # only read: padding copies
-        # Inner sizes that all rows share need no padding: such a row of values moves as one.
-        inner = list(takewhile(lambda size: size is not None, reversed(nested.shape()[1:])))[::-1]
-        levels, count = [], len(array)
-        for level in nested.levels[: len(nested.levels) - len(inner)]:
-            levels.append(nesting.spelled_out(level, count))
-            count = int(levels[-1].sum())
-        batches = self._batches(values.reshape(count, *inner), levels, cut)
-        lengths = levels[0].reshape(cut.count, cut.size).copy()
-        return [cut.finish(self.outputs[""], batches), cut.finish(self.outputs["_length"], lengths)]
-
-    def _batches(self, values: Array, levels: list[Array], cut: Cut) -> Iterator[Array]:
-        """Padded one batch at a time: a whole table at the length of its longest row might not fit in memory."""
-        bounds = list(map(nesting.offsets_of, levels))
-        for batch in range(cut.count):
-            start, stop = batch * cut.size, (batch + 1) * cut.size
-            used = np.ones(cut.size, bool)
-            for depth, (level, offsets) in enumerate(zip(levels, bounds)):
-                lengths = np.zeros(used.shape, INT64)
-                lengths[used] = level[start:stop]
-                width = (self.shape[depth] if depth else self.limit) or 0
-                used = np.arange(max(width, lengths.max(initial=0))) < lengths[..., None]
-                start, stop = offsets[start], offsets[stop]
-            padded = np.full(used.shape + values.shape[1:], self.filler, values.dtype)
-            padded[used] = values[start:stop]
-            yield padded
-
-
 class Struct(Form):
     """Named columns, as a dict. A batch itself has this form."""
 
@@ -285,6 +216,7 @@ class Struct(Form):
         named = [(name + suffix, output) for name, form in members.items() for suffix, output in form.outputs.items()]
         self.keys = [key for key, _ in named]
         self.outputs = {"": dict(named)}
+        self._numbers = [_plain_numbers(form) for form in members.values()]
         if repeated := [key for key, count in Counter(self.keys).items() if count > 1]:
             raise SchemaError(f"pad= or ragged= would add {prefix + repeated[0]!r}, which exists. Use rename() first.")
 
@@ -295,18 +227,29 @@ class Struct(Form):
             raise changed_type(self.prefix[:-1], "a struct", str(array.type))
         return [self.cut_columns([], [], cut)]
 
-    def cut_columns(self, names: list[str], columns: list[Any], cut: Cut) -> Iterator[dict[str, Any]]:
+    def cut_columns(self, names: list[str], columns: list[pa.Array], cut: Cut) -> Iterator[dict[str, Any]]:
         if names != list(self.members):
             require_known(names, self.members, self.prefix)
             present, absent = dict(zip(names, columns)), pa.nulls(cut.count * cut.size)
             columns = [present.get(name, absent) for name in self.members]
         outputs: list[Iterable[Any]] = []
-        for form, column in zip(self.members.values(), columns):
-            outputs += form.cut(nesting.whole(column), cut)
+        shape = cut.count, cut.size
+        for form, numbers, column in zip(self.members.values(), self._numbers, columns):
+            # Wide tables are mostly plain numbers, whose batches are the rows of one view: a short way for them.
+            if numbers and cut.count * cut.size and column.type.equals(numbers.type) and not column.null_count:
+                start = column.offset * numbers.dtype.itemsize
+                values = np.ndarray(shape, numbers.dtype, column.buffers()[1], start)
+                outputs.append(cut.finish(numbers, writable(values, cut.fresh)))
+            else:
+                outputs += form.cut(nesting.whole(column), cut)
         if not outputs:
             return ({} for _ in range(cut.count))
         # No Python frame runs per batch, and nothing is made before it is asked for.
         return map(dict, map(zip, repeat(self.keys), zip(*outputs)))
+
+
+def _plain_numbers(form: Form) -> Output | None:
+    return form.outputs[""] if isinstance(form, Single) and kind_of(form.elements.type) in ("int", "float") else None
 
 
 def require_known(names: Iterable[str], known: Container[str], prefix: str = "") -> None:

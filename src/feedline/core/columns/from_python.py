@@ -30,7 +30,9 @@ _FAMILIES: list[tuple[Any, str]] = [
     (bytes | bytearray | memoryview, "bytes"),
     (datetime.datetime, "timestamp"),
     (datetime.date, "date"),
+    (datetime.timedelta, "duration"),
     (decimal.Decimal, "decimal"),
+    (pa.MonthDayNano, "interval"),
     (Mapping, "mapping"),
     (list | tuple | range, "list"),
 ]
@@ -100,12 +102,8 @@ def _flat_values(array: Array, like: pa.DataType | None, owned: bool) -> pa.Arra
         values = pa.array(flat, mask=mask)
     except pa.ArrowException:
         raise Unfit(f"arrays of {array.dtype}") from None
-    if like is not None and kind_of(like) == "time" and kind_of(values.type) == "duration":
-        return (
-            _if_it_fits(values.view(pa.int64()).cast(f"int{like.bit_width}"), like)
-            if (values.type.unit == like.unit)
-            else values
-        )
+    if like is not None and kind_of(like) == "time" and values.type == pa.duration(like.unit):
+        return values.view(pa.int64()).cast(f"int{like.bit_width}").view(like)  # NumPy has no times of day
     if like is not None and kind_of(like) == kind_of(values.type) == "timestamp":
         return values.cast(pa.timestamp(values.type.unit, like.tz))  # datetime64 lost the zone on the way out
     return values
@@ -130,7 +128,11 @@ def _if_it_fits(column: pa.Array, like: pa.DataType) -> pa.Array:
 
 def from_values(values: Sequence[Any], like: pa.DataType | None = None) -> pa.Array:
     """A column of the values, None being null. It has the type `like` if they are of that kind and fit it."""
-    kinds = set(map(type, values)) - {type(None)}
+    kinds = set(map(type, values))
+    if kinds == {float}:
+        column = pa.array(np.fromiter(values, np.float64, len(values)))
+        return _if_it_fits(column, like) if like is not None and kind_of(like) == "float" else column
+    kinds.discard(type(None))
     if not kinds:
         return pa.nulls(len(values), like or pa.null())
     families = set(map(_family, kinds))
@@ -168,7 +170,7 @@ def _from_scalars(values: Sequence[Any], families: set[str], like: pa.DataType |
     stated = None
     if families == {"int"} and like == pa.uint64() and all(value is None or value >= 0 for value in values):
         stated = like
-    elif families <= {"timestamp", "timedelta", "Timedelta"}:
+    elif families <= {"timestamp", "duration"}:
         stated = _time_type([value for value in values if value is not None])
     try:
         column = pa.array(values, stated)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import chain, repeat
+from operator import itemgetter
 from typing import Any
 
 import pyarrow as pa
@@ -29,15 +31,22 @@ def from_rows(rows: Sequence[Any], like: pa.Schema | None = None) -> pa.Table:
     """A column for each key of any row. One that `like` names keeps its type while the values are of that kind."""
     if not len(rows) and like is not None:
         return like.empty_table()
-    if set(map(type, rows)) != {dict}:
-        rows = [row if isinstance(row, Mapping) else {ITEM: row} for row in rows]
     columns = {}
-    for name in map(column_name, dict.fromkeys(chain.from_iterable(rows))):
+    for name, values in _transpose(rows).items():
         try:
-            columns[name] = from_values([row.get(name) for row in rows], member_type(like, name))
+            columns[name] = from_values(values, member_type(like, column_name(name)))
         except Unfit as unfit:
             raise unfit.error(name) from unfit.__cause__
     return make_table(columns, len(rows))
+
+
+def _transpose(rows: Sequence[Any]) -> dict[Any, Sequence[Any]]:
+    if set(map(type, rows)) != {dict}:
+        rows = [row if isinstance(row, Mapping) else {ITEM: row} for row in rows]
+    elif len(set(map(len, rows))) == 1:
+        with suppress(KeyError):  # the usual case, in which all rows have the keys of the first
+            return {name: list(map(itemgetter(name), rows)) for name in rows[0]}
+    return {name: [row.get(name) for row in rows] for name in dict.fromkeys(chain.from_iterable(rows))}
 
 
 def column_name(key: Any) -> str:

@@ -14,6 +14,7 @@ from feedline.core.columns.casts import Lossy, cast
 from feedline.core.columns.forms import Elements, Form
 from feedline.core.columns.from_python import from_values
 from feedline.core.columns.options import FormOptions, is_bfloat16, stated_type
+from feedline.core.columns.sequences import Padded, Ragged
 from feedline.core.columns.to_python import flat_array
 from feedline.core.columns.types import (
     NUMBERS,
@@ -81,20 +82,21 @@ class Settler:
 
     def _list_form(self, name: str, array: pa.Array) -> Form:
         declared, element = dimensions(array.type)
-        nested = nesting.unnest(array.drop_null() if array.null_count else array)
-        shape = tuple(fixed or seen for fixed, seen in zip(declared, nested.shape()))
         elements = self._elements(name, element)
         form: Form
         if name in self.options.pad:
             form = self._padded(elements, declared)
             form.settled = element != pa.null()
             return form
+        numeric = kind_of(elements.type) in NUMBERS | TIMES | {"null"}
+        if not (numeric or is_tensor(array.type) or name in self.options.ragged):
+            return forms.Single(Elements(name, array.type, np.dtype(object)))
+        nested = nesting.unnest(array.drop_null() if array.null_count else array)
+        shape = tuple(fixed or seen for fixed, seen in zip(declared, nested.shape()))
         if name in self.options.ragged:
             form = self._ragged(elements, shape, len(nested.values))
             form.settled = element != pa.null() and (len(nested.values) > 0 or all(shape[1:]))
             return form
-        if kind_of(elements.type) not in NUMBERS | TIMES | {"null"} and not is_tensor(array.type):
-            return forms.Single(Elements(name, array.type, np.dtype(object)))
         if all(shape) or (self.tensors and not len(nested.values)):
             form = forms.Dense(elements, shape)
         elif self.tensors and element != pa.null():
@@ -113,14 +115,14 @@ class Settler:
             )
         if elements.type == pa.null():
             elements = self._elements(name, pa.int64())
-        return forms.Ragged(elements, shape, self.options.limit(name))
+        return Ragged(elements, shape, self.options.limit(name))
 
     def _padded(self, elements: Elements, shape: tuple[int | None, ...]) -> Form:
         name = elements.name
         filler = self.options.pad[name]
         if elements.type == pa.null():
             elements = self._elements(name, from_values([filler]).type)
-        return forms.Padded(elements, shape, self.options.limit(name), _filler(filler, elements))
+        return Padded(elements, shape, self.options.limit(name), _filler(filler, elements))
 
 
 def _filler(value: Any, elements: Elements) -> Any:

@@ -14,11 +14,8 @@ from feedline.core.columns.widening import Conflict, widen
 from feedline.core.errors import SchemaError
 
 _NAMES_SHOWN = 30
-_WIDTHS = {
-    type.id: type.byte_width
-    for name in "int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 date32 timestamp[s]".split()  # noqa: SIM905
-    for type in [pa.type_for_alias(name)]
-}
+_FIXED_WIDTH = [*map(pa.from_numpy_dtype, "bhiqBHIQefd"), pa.date32(), pa.timestamp("us")]
+_WIDTHS = {type.id: type.byte_width for type in _FIXED_WIDTH}
 
 
 def table_size(table: pa.Table) -> int:

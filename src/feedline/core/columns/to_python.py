@@ -31,13 +31,15 @@ def flat_array(array: pa.Array, dtype: np.dtype[Any], fresh: bool = False) -> Ar
     if dtype.kind in "mMi" and array.type.byte_width < dtype.itemsize:  # dates and times stored in 32 bits
         values = nesting.view(array, np.dtype(np.int32)).astype(np.int64).view(dtype)
     else:
-        values = nesting.view(array, dtype)
-        flags = values.flags
-        if nulls or not (fresh and flags.writeable and flags.aligned):
-            values = values.copy()
+        values = writable(nesting.view(array, dtype), fresh and not nulls)
     if nulls:
         values[array.is_null().to_numpy(zero_copy_only=False)] = missing_value(dtype)
     return values
+
+
+def writable(values: Array, fresh: bool) -> Array:
+    flags = values.flags
+    return values if fresh and flags.writeable and flags.aligned else values.copy()
 
 
 def missing_value(dtype: np.dtype[Any]) -> Any:
@@ -54,18 +56,26 @@ def python_values(column: pa.Array | pa.ChunkedArray, arrays: bool = False) -> l
     """The column's exact values, with None for null. With `arrays`, tensors are ndarrays instead of nested lists."""
     array = nesting.whole(column)
     kind = kind_of(array.type)
-    if array.null_count and kind in NUMBERS | TIMES | {"list", "struct"}:
+    if array.null_count and (kind in NUMBERS or kind in TIMES or is_array(array.type)):
         return with_nulls(python_values(array.drop_null(), arrays), array)
     if kind in NUMBERS or kind in ("string", "bytes"):
-        return list(array.to_numpy(zero_copy_only=False).tolist())
+        values: list[Any] = array.to_numpy(zero_copy_only=False).tolist()
+        return values
     if kind in TIMES:
         return _times(array)
     if kind == "struct":
         names, members = array.type.names, [python_values(member, arrays) for member in array.flatten()]
-        return [dict(zip(names, row)) for row in zip(*members)] if names else [{} for _ in range(len(array))]
+        rows = [dict(zip(names, row)) for row in zip(*members)] if names else [{} for _ in range(len(array))]
+        return _masked(rows, array)
     if kind == "list":
-        return _lists(array, arrays)
+        return _masked(_lists(array, arrays), array)
     return list(array.to_pylist())
+
+
+def _masked(values: list[Any], array: pa.Array) -> list[Any]:
+    for row in np.flatnonzero(array.is_null()).tolist() if array.null_count else ():
+        values[row] = None
+    return values
 
 
 def with_nulls(present: list[Any], array: pa.Array) -> list[Any]:
