@@ -1,1 +1,48 @@
-"""Stream the files you already have into training and inference."""
+"""Stream the files you already have into training and inference.
+
+import feedline as fl
+for batch in fl.read("out/").shuffle(seed=0).to_torch(batch_size=1024): ...
+"""
+
+from feedline import executors as executors
+from feedline.core.errors import DataError, FeedlineError, FeedlineWarning, SchemaError, StageError, StateError
+from feedline.core.source import Source, Split
+from feedline.core.stats import Stats
+from feedline.dataset import Dataset
+from feedline.feed.loader import Loader
+from feedline.readers import (
+    from_arrow,
+    from_items,
+    from_source,
+    read_avro,
+    read_csv,
+    read_jsonl,
+    read_keyvalue,
+    read_libsvm,
+    read_parquet,
+    read_text,
+)
+
+__all__ = [
+    "DataError",
+    "Dataset",
+    "FeedlineError",
+    "FeedlineWarning",
+    "Loader",
+    "SchemaError",
+    "Source",
+    "Split",
+    "StageError",
+    "StateError",
+    "Stats",
+    "from_arrow",
+    "from_items",
+    "from_source",
+    "read_avro",
+    "read_csv",
+    "read_jsonl",
+    "read_keyvalue",
+    "read_libsvm",
+    "read_parquet",
+    "read_text",
+]

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
+import datetime
+import decimal
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from feedline.core import columns
+from feedline.core.errors import SchemaError
 
 _SIZE_SAMPLE = 8
+_PLAIN_TYPES = (int, float, str, bytes, np.ndarray, np.generic, datetime.date, decimal.Decimal)
 
 
 class Block(ABC):
@@ -82,11 +88,18 @@ class Items(Block):
     def items(self) -> list[Any]:
         return self.values
 
+    def compacted(self) -> Block:
+        """The rows as columns, if they are dicts of plain values that will come back out as they went in."""
+        if all(type(row) is dict for row in self.values) and all(map(_is_plain, self.values[:_SIZE_SAMPLE])):
+            with contextlib.suppress(SchemaError):
+                return Columns(self.table())
+        return self
+
 
 class Batch(Block):
     """One batch exactly as a DataLoader or a user's function made it. It becomes columns only on demand.
 
-    `names` label the members of a tuple. `kept` holds columns that were carried past the function.
+    `names` label the members of a tuple. `kept` holds columns carried past a function whose result has no keys.
     """
 
     def __init__(
@@ -94,24 +107,35 @@ class Batch(Block):
         value: Any,
         names: Sequence[str] | None = None,
         like: pa.Schema | None = None,
-        kept: pa.Table | None = None,
+        kept: Mapping[str, Any] | None = None,
+        rows: int | None = None,
     ) -> None:
-        self.value, self.names, self.like, self.kept = value, names, like, kept
-        self.rows = columns.batch_length(value)
+        self.value, self.names, self.like, self.kept = value, names, like, kept or {}
+        self.rows = columns.batch_length(value) if rows is None else rows
+        self._table: pa.Table | None = None
 
     @property
     def nbytes(self) -> int:
-        return object_size(self.value) + (0 if self.kept is None else columns.table_size(self.kept))
+        return object_size(self.value) + object_size(self.kept)
 
     def slice(self, start: int, stop: int) -> Block:
         return self if stop - start == self.rows else Columns(self.table()).slice(start, stop)
 
     def table(self) -> pa.Table:
-        table = columns.from_batch(self.value, self.names, self.like)
-        for name in self.kept.column_names if self.kept is not None else ():
-            if name not in table.column_names:
-                table = table.append_column(self.kept.field(name), self.kept[name])  # type: ignore[union-attr]
-        return table
+        if self._table is None:
+            table = columns.from_batch(self.value, self.names, self.like)
+            if self.kept:
+                table = add_columns(table, columns.from_batch(self.kept, like=self.like))
+            self._table = table
+        return self._table
+
+
+def add_columns(table: pa.Table, extra: pa.Table) -> pa.Table:
+    """The columns of `extra`, then those of `table` that it does not have."""
+    for field, column in zip(table.schema, table.columns):
+        if field.name not in extra.column_names:
+            extra = extra.append_column(field, column)
+    return extra
 
 
 def as_block(part: Any) -> Block:
@@ -128,9 +152,17 @@ def join_blocks(blocks: Sequence[Block]) -> Block:
     blocks = [block.load() for block in blocks]
     if len(blocks) == 1:
         return blocks[0]
-    if isinstance(blocks[0], Items) and all(isinstance(block, Items) for block in blocks):
-        return Items([value for block in blocks for value in block.items()], blocks[0].like)
+    if loose := next((block for block in blocks if isinstance(block, Items)), None):
+        return Items([value for block in blocks for value in block.items()], loose.like)
     return Columns(columns.concat([block.table() for block in blocks]), nbytes=sum(block.nbytes for block in blocks))
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) is dict:
+        return all(map(_is_plain, value.values()))
+    if type(value) is list:
+        return all(map(_is_plain, value[:_SIZE_SAMPLE]))
+    return value is None or isinstance(value, _PLAIN_TYPES)
 
 
 def object_size(value: Any, depth: int = 4) -> int:

@@ -17,6 +17,7 @@ class Place:
 
     epoch: int
     position: tuple[int, ...]
+    """Its last number is that of the block's first row."""
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,8 @@ class Stage(ABC):
     pool: Pool | None = None
     """A user's function gets a pool of its own. None marks light, vectorised work, done by the step before it."""
 
-    takes_items: bool = False
-    """Whether Python objects may reach the stage as they are, instead of becoming columns in the step before."""
+    row_wise: bool = False
+    """Whether the result is the same however the rows are cut into blocks, which are then sized by the clock."""
 
     chunk_rows: int | None = None
     """The rows in each block that a stage with a pool receives. None takes blocks as they come."""
@@ -58,6 +59,10 @@ class Stage(ABC):
     @abstractmethod
     def describe(self) -> str:
         """The stage as the user wrote it, such as `map(decode)`. Stable across processes: states hold it."""
+
+    def primed(self, sample: Callable[[], pa.Table | None]) -> Stage:
+        """The stage as it will run, for one that settles something from a sample of its input."""
+        return self
 
     def schema(self, incoming: pa.Schema) -> pa.Schema | None:
         """The columns after the stage, or None if only running it can tell."""

@@ -1,1 +1,8 @@
-"""Where work runs."""
+"""Where work runs. Each executor is imported when it is first chosen."""
+
+from importlib import import_module
+
+from feedline.core.executor import register_executor
+
+register_executor("inline", lambda: import_module("feedline.executors.inline").InlineExecutor)
+register_executor("threads", lambda: import_module("feedline.executors.threads").ThreadExecutor)

@@ -1,0 +1,67 @@
+// Seeded permutations and the copying of rows along them. Saved states rely on these exact sequences.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <vector>
+
+namespace feedline {
+
+// SplitMix64.
+class Random {
+ public:
+  explicit Random(uint64_t seed) : state_(seed) {}
+
+  // Uniform in [0, bound), with a bias below bound / 2^64.
+  uint32_t below(uint32_t bound) {
+    uint64_t bits = state_ += 0x9E3779B97F4A7C15ull;
+    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9ull;
+    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBull;
+    bits ^= bits >> 31;
+    return static_cast<uint32_t>(((bits >> 32) * bound + (((bits & 0xFFFFFFFFu) * bound) >> 32)) >> 32);
+  }
+
+ private:
+  uint64_t state_;
+};
+
+inline void permute(uint32_t* places, uint32_t rows, uint64_t seed) {
+  Random random(seed);
+  for (uint32_t row = 0; row < rows; ++row) {
+    uint32_t other = random.below(row + 1);
+    places[row] = row;
+    places[row] = places[other];
+    places[other] = row;
+  }
+}
+
+// Deals each row to a random bucket. Gives each row's place once sorted by bucket, and the buckets' edges.
+inline std::vector<uint32_t> deal(uint32_t* places, uint32_t rows, uint32_t buckets, uint64_t seed) {
+  Random random(seed);
+  std::vector<uint32_t> edges(buckets + size_t{1});
+  for (uint32_t row = 0; row < rows; ++row) ++edges[(places[row] = random.below(buckets)) + 1];
+  for (uint32_t bucket = 0; bucket < buckets; ++bucket) edges[bucket + 1] += edges[bucket];
+  std::vector<uint32_t> next(edges);
+  for (uint32_t row = 0; row < rows; ++row) places[row] = next[places[row]]++;
+  return edges;
+}
+
+template <size_t Width>
+void scatter_fixed(uint8_t* __restrict target, const uint8_t* __restrict source, const uint32_t* places, size_t rows) {
+#pragma GCC unroll 4
+  for (size_t row = 0; row < rows; ++row) std::memcpy(target + size_t{places[row]} * Width, source + row * Width, Width);
+}
+
+// Copies each row of `width` bytes to its place.
+inline void scatter(uint8_t* target, const uint8_t* source, const uint32_t* places, size_t rows, size_t width) {
+  switch (width) {
+    case 1: return scatter_fixed<1>(target, source, places, rows);
+    case 2: return scatter_fixed<2>(target, source, places, rows);
+    case 4: return scatter_fixed<4>(target, source, places, rows);
+    case 8: return scatter_fixed<8>(target, source, places, rows);
+    case 16: return scatter_fixed<16>(target, source, places, rows);
+  }
+  for (size_t row = 0; row < rows; ++row) std::memcpy(target + places[row] * width, source + row * width, width);
+}
+
+}  // namespace feedline

@@ -1,0 +1,18 @@
+import numpy as np
+from numpy.typing import NDArray
+
+def permute(places: NDArray[np.uint32], seed: int, /) -> None:
+    """Fill `places` with a uniform permutation."""
+
+def deal(places: NDArray[np.uint32], buckets: int, seed: int, /) -> list[int]:
+    """Fill `places` with each row's place once rows are sorted by a random bucket; return the buckets' edges."""
+
+def scatter(
+    targets: NDArray[np.uint64],
+    sources: NDArray[np.uint64],
+    lengths: NDArray[np.uint64],
+    widths: NDArray[np.uint64],
+    places: NDArray[np.uint32],
+    /,
+) -> None:
+    """Copy runs of rows to their places. `targets[column]` and `sources[run, column]` are trusted addresses."""

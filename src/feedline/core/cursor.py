@@ -1,0 +1,77 @@
+"""Reading a split a part at a time."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+
+from feedline.core.block import Block, Columns, as_block
+from feedline.core.errors import DataError
+from feedline.core.source import Skipped, Source, Split
+from feedline.core.threads import check_stop
+
+Located = tuple[int, Block]
+"""A block, and the number in its split of its first row."""
+
+
+class Cursor:
+    """An open split. `rows`, where it is known, is checked at the split's end."""
+
+    def __init__(self, source: Source, split: Split, rows: int | None = None) -> None:
+        self._source, self._split, self._rows = source, split, rows
+        self._parts = iter(source.read(split))
+        self._held: deque[Located] = deque()
+        self._skips: list[tuple[int, int]] = []
+        self.decoded = 0
+        self.ended = False
+
+    def between(self, start: int, stop: int | None, keep: bool = False) -> list[Located]:
+        """Rows `start` to `stop`. Unless `keep`, no earlier row can be asked for afterwards."""
+        while (stop is None or self.decoded < stop) and self._decode():
+            if not keep:
+                self._drop_before(start)
+        end = self.decoded if stop is None else stop
+        found = [
+            (max(first, start), block.slice(max(start - first, 0), min(end - first, block.rows)))
+            for first, block in self._held
+            if first < end and first + block.rows > start
+        ]
+        if not keep:
+            self._drop_before(end)
+        return found
+
+    def blocks(self, start: int, max_blocks: int, max_bytes: int) -> Iterator[Located]:
+        """The next few whole blocks that reach past row `start`. Python objects come one block at a time."""
+        size = 0
+        while max_blocks and size < max_bytes and self._decode():
+            first, block = self._held.pop()
+            if first + block.rows > start:
+                yield first, block
+                max_blocks, size = max_blocks - 1 if isinstance(block, Columns) else 0, size + block.nbytes
+
+    def skipped(self, start: int, stop: int | None) -> int:
+        """The damaged records met between these rows that have not been reported yet."""
+        met = [skip for skip in self._skips if skip[0] >= start and (stop is None or skip[0] < stop)]
+        self._skips = [skip for skip in self._skips if skip not in met]
+        return sum(records for _, records in met)
+
+    def _decode(self) -> bool:
+        for part in self._parts:
+            check_stop()
+            if isinstance(part, Skipped):
+                self._skips.append((self.decoded, part.records))
+            elif (block := as_block(part)).rows:
+                self._held.append((self.decoded, block))
+                self.decoded += block.rows
+                return True
+        self.ended = True
+        if self._rows is not None and self.decoded != self._rows:
+            raise DataError(
+                f"{self._source.locate(self._split)}: {self._rows:,} rows were counted but {self.decoded:,} were "
+                "read. The data changed, or the source states a wrong count."
+            )
+        return False
+
+    def _drop_before(self, row: int) -> None:
+        while self._held and self._held[0][0] + self._held[0][1].rows <= row:
+            self._held.popleft()

@@ -1,0 +1,97 @@
+"""An ordered map over an executor, with a bound on the tasks and bytes in flight."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from feedline.core.block import Block
+from feedline.core.executor import Executor, Outcome
+from feedline.core.stats import StageStats
+from feedline.core.threads import Ahead, Stopped
+
+T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class Task(Generic[T]):
+    """`tag` comes back with the outcome. `size` estimates the bytes that the task will hold."""
+
+    tag: T
+    blocks: Sequence[Block]
+    argument: Any
+    size: int
+    lane: int | None = None
+
+
+class Flow:
+    """Runs tasks on one executor and gives their outcomes in the order of the tasks."""
+
+    def __init__(self, executor: Executor, stats: StageStats, max_bytes: int, lookahead: bool) -> None:
+        self.executor, self._stats, self._max_bytes = executor, stats, max_bytes
+        self._lookahead = lookahead and executor.concurrent
+        self._feeders: list[Ahead[Any]] = []
+        self._lock = threading.RLock()
+        self._closed = False
+        self._latest_size = 0
+
+    def map(self, tasks: Iterable[Task[T]], max_tasks: int | None = None) -> Iterator[tuple[T, Outcome]]:
+        """Tasks are drawn on a thread of their own, so that the steps of a pipeline overlap."""
+        started: Iterator[tuple[T, int, Future[Outcome]]] = map(self._start, self._timed(tasks))
+        if self._lookahead:
+            with self._lock:
+                self._check_open()
+                max_tasks = max_tasks or 2 * self.executor.workers
+                started = Ahead("feeder", started, lambda entry: entry[1], max_tasks, self._max_bytes)
+                self._feeders.append(started)
+        return map(self._finish, started)
+
+    def follow(self, tasks: Iterable[Task[T]]) -> Iterator[tuple[T, Outcome]]:
+        """For an endless series on one lane, which the caller leaves when an outcome says so."""
+        pending: deque[tuple[T, int, Future[Outcome]]] = deque()
+        for task in tasks:
+            pending.append(self._start(task))
+            if not self._lookahead or len(pending) > 1:
+                yield self._finish(pending.popleft())
+
+    def close(self) -> None:
+        with self._lock:
+            if self._closed:
+                return
+            self._closed = True
+        for feeder in self._feeders:
+            feeder.close()
+        self.executor.abandon()
+
+    def _timed(self, tasks: Iterable[Task[T]]) -> Iterator[Task[T]]:
+        since = time.perf_counter()
+        for task in tasks:
+            self._stats.waiting_seconds += time.perf_counter() - since
+            yield task
+            del task  # it may hold a whole window
+            since = time.perf_counter()
+
+    def _start(self, task: Task[T]) -> tuple[T, int, Future[Outcome]]:
+        with self._lock:
+            self._check_open()
+            future = self.executor.submit(task.blocks, task.argument, task.lane)
+        return task.tag, max(task.size, self._latest_size), future
+
+    def _finish(self, started: tuple[T, int, Future[Outcome]]) -> tuple[T, Outcome]:
+        tag, _, future = started
+        try:
+            outcome = future.result()
+        except CancelledError:
+            raise Stopped from None
+        self._stats.record(outcome)
+        self._latest_size = sum(block.nbytes for block in outcome.blocks)
+        return tag, outcome
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise Stopped

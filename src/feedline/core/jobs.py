@@ -1,0 +1,168 @@
+"""The tasks that a pipeline is made of: read, apply stages, deal a piece, merge a slab."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from feedline.core import mixing
+from feedline.core.block import Batch, Block, Columns, Items, as_block, join_blocks
+from feedline.core.cursor import Cursor, Located
+from feedline.core.executor import Job, Work
+from feedline.core.order import Access, Piece
+from feedline.core.seeds import GOLDEN, derive, fractions
+from feedline.core.sizes import BLOCK_SIZE
+from feedline.core.source import Source
+from feedline.core.stage import Apply, Place, Stage
+
+TURN_SIZE = 4 * BLOCK_SIZE
+_TURN_BLOCKS = 8
+
+Portion = tuple[float, float]
+EVERYTHING: Portion = (0.0, 1.0)
+
+
+@dataclass(frozen=True, slots=True)
+class Read:
+    """Read a piece. With a `turn`, read only that turn's few whole blocks from `piece.start` on."""
+
+    piece: Piece
+    run: int
+    epoch: int
+    rows: int | None = None
+    portion: Portion = EVERYTHING
+    turn: int | None = None
+    deal: tuple[int, int] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ReadNote:
+    """For each block, the source row that it starts at; or, for a dealt piece, the edges between its slabs."""
+
+    numbers: list[int]
+    skipped: int
+    ended: bool
+
+
+@dataclass
+class _Open:
+    cursor: Cursor
+    turn: int = 0
+
+
+class ReadJob(Job):
+    """Decodes pieces and applies the light stages that follow the source."""
+
+    name = "read"
+
+    def __init__(self, source: Source, stages: Sequence[Stage]) -> None:
+        self._source, self._stages = source, stages
+        self._open: dict[tuple[int, int], _Open] = {}
+
+    def open(self) -> Work:
+        apply, splits = _chain(self._stages), self._source.splits()
+
+        def work(_: Sequence[Block], read: Read) -> tuple[list[Block], ReadNote]:
+            piece = read.piece
+            if piece.access is Access.SEEK and piece.stop is not None:
+                parts = self._source.read_rows(splits[piece.split], piece.start, piece.stop)
+                found, skipped, ended = [(piece.start, join_blocks([as_block(part) for part in parts]))], 0, False
+            else:
+                found, skipped, ended = self._pull(read, splits[piece.split])
+            made = []
+            for row, block in found:
+                block = _portion(block, read, row)
+                block = apply(block, Place(read.epoch, (piece.split, row))) if block.rows else block
+                if block.rows:
+                    made.append((row, block))
+            if made and read.deal:
+                dealt, edges = mixing.deal(join_blocks([block for _, block in made]), *read.deal)
+                return [dealt], ReadNote(edges, skipped, ended)
+            return [block for _, block in made], ReadNote([row for row, _ in made], skipped, ended)
+
+        return work
+
+    def _pull(self, read: Read, split: Any) -> tuple[list[Located], int, bool]:
+        """A missing cursor is opened and wound forward, so that any worker can take over from a lost one."""
+        piece, key = read.piece, (read.run, read.piece.split)
+        for stale in [other for other in list(self._open) if other[0] != read.run]:
+            self._open.pop(stale, None)
+        state = self._open.pop(key, None) or _Open(Cursor(self._source, split, read.rows))
+        cursor, found = state.cursor, []
+        if read.turn is None:
+            found = cursor.between(piece.start, piece.stop, keep=piece.access is Access.HELD)
+            skipped = cursor.skipped(piece.start, piece.stop)
+            ended, needed = cursor.ended and not found, piece.stop is not None or piece.access is Access.HELD
+        else:
+            skipped = 0
+            while state.turn <= read.turn:
+                found, state.turn = list(cursor.blocks(piece.start, _TURN_BLOCKS, TURN_SIZE)), state.turn + 1
+                skipped = cursor.skipped(piece.start, None)
+            # Later turns are asked for before this one is seen, and must find the split at its end.
+            ended, needed = cursor.ended, not cursor.ended or read.turn > 0
+        if needed:
+            self._open[key] = state
+        return found, skipped if read.portion[0] == 0 else 0, ended
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_open": {}}
+
+
+@dataclass
+class StageJob(Job):
+    """Applies stages to the rows of a task's blocks."""
+
+    name: str
+    stages: Sequence[Stage] = field(repr=False)
+
+    def open(self) -> Work:
+        apply = _chain(self.stages)
+        return lambda blocks, place: ([apply(join_blocks(blocks), place)], None)
+
+
+class DealJob(Job):
+    name = "shuffle (deal)"
+
+    def open(self) -> Work:
+        def work(blocks: Sequence[Block], deal: tuple[int, int]) -> tuple[list[Block], list[int]]:
+            dealt, edges = mixing.deal(join_blocks(blocks), *deal)
+            return [dealt], edges
+
+        return work
+
+
+class MergeJob(Job):
+    name = "shuffle"
+
+    def open(self) -> Work:
+        return lambda pieces, merge: ([mixing.merge(pieces, *merge)], None)
+
+
+def _chain(stages: Sequence[Stage]) -> Apply:
+    functions = [stage.open() for stage in stages]
+
+    def apply(block: Block, place: Place) -> Block:
+        for function in functions:
+            if not block.rows:
+                break
+            block = function(block, place)
+        return block
+
+    return apply
+
+
+def _portion(block: Block, read: Read, first_row: int) -> Block:
+    """The rows that fall to this share, when several shares read one piece. Golden-ratio steps spread them evenly."""
+    if read.portion == EVERYTHING:
+        return block
+    rows = np.arange(first_row, first_row + (1 if isinstance(block, Batch) else block.rows), dtype=np.uint64)
+    spots = fractions(rows * np.uint64(GOLDEN) + np.uint64(derive("portion", read.epoch, read.piece.split)))
+    mine = (spots >= read.portion[0]) & (spots < read.portion[1])
+    if isinstance(block, Batch):
+        return block if mine[0] else Items([])
+    if isinstance(block, Items):
+        return Items([value for value, keep in zip(block.values, mine) if keep], block.like)
+    return Columns(block.table().filter(mine))

@@ -1,0 +1,139 @@
+"""The epoch order: which pieces of which splits share a shuffle window. A pure function of a few numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core.errors import FeedlineError
+from feedline.core.seeds import derive, uniform
+from feedline.core.sizes import BLOCK_SIZE, MIB
+
+PIECES_PER_WINDOW = 16
+MAX_CURSORS = 32
+MAX_PIECES = 20_000_000
+_LARGEST_PIECE = 4 * BLOCK_SIZE
+_HELD_SIZE = 64 * MIB
+_UNCUT_EXCESS = 1.25
+
+Ints = NDArray[np.int64]
+
+
+class Access(IntEnum):
+    """How a piece is got out of its split."""
+
+    WHOLE = 0
+    SEEK = 1
+    CURSOR = 2  # the split's pieces are read in turn, each where the last one stopped
+    HELD = 3  # the split is decoded once and kept, so that its pieces can come in any order
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """Rows `start` to `stop` of a split; a `stop` of None is the split's end."""
+
+    split: int
+    start: int
+    stop: int | None
+    access: Access
+    size: int
+
+
+class Layout:
+    """Splits cut into pieces small enough that a window holds about sixteen or more. The same in every epoch.
+
+    `sizes` and `window` are in bytes; `count` gives the rows of the splits that have to be cut.
+    """
+
+    def __init__(
+        self, sizes: Sequence[float], window: float, seekable: bool, count: Callable[[list[int]], Sequence[int]]
+    ) -> None:
+        weights = np.asarray(sizes, np.float64)
+        self.total = float(weights.sum())
+        self.windows = max(int(np.ceil(self.total / window - 1e-9)), 1)
+        target = _LARGEST_PIECE if self.windows == 1 else min(window / PIECES_PER_WINDOW, _LARGEST_PIECE)
+        cuts = np.where(weights > target * _UNCUT_EXCESS, np.ceil(weights / target), weights > 0).astype(np.int64)
+        rows = np.zeros(len(weights), np.int64)
+        large = np.flatnonzero(cuts > 1)
+        rows[large] = count(large.tolist())
+        cuts[large] = np.clip(rows[large], 1, cuts[large])
+        if cuts.sum() > MAX_PIECES:
+            raise FeedlineError(f"This window cuts the data into over {MAX_PIECES:,} pieces. Pass a larger window=.")
+
+        self._split = np.repeat(np.arange(len(weights)), cuts)
+        self._number = np.arange(len(self._split)) - np.repeat(np.cumsum(cuts) - cuts, cuts)
+        self._cuts, self._rows = cuts, rows
+        self._size = (weights / np.maximum(cuts, 1))[self._split]
+        few_and_small = np.count_nonzero(cuts) < PIECES_PER_WINDOW and self.total <= _HELD_SIZE
+        self._access = Access.SEEK if seekable else Access.HELD if few_and_small else Access.CURSOR
+        self._has_cursors = self._access is Access.CURSOR and len(large) > 0
+        # A run is what must stay in order: a split under a cursor, or else a single piece.
+        self._run = np.cumsum(self._number == 0) - 1 if self._has_cursors else np.arange(len(self._split))
+
+    @property
+    def mixes_badly(self) -> bool:
+        """Whether so much lies in one split that cannot be cut that windows miss most of the data."""
+        return self._has_cursors and self.windows > 1 and np.bincount(self._run, self._size).max() > self.total / 4
+
+    def draw(self, seed: int, epoch: int) -> list[Ints]:
+        """The pieces of each window, by number. Every window draws evenly from all strata of the data."""
+        if not len(self._split):
+            return []
+        stratum = self._strata()[self._run]
+        luck = uniform(int(self._run[-1]) + 1, derive("runs", seed, epoch))[self._run]
+        pieces = np.lexsort((self._number, luck, stratum))
+        stratum, size = stratum[pieces], self._size[pieces]
+        totals = np.bincount(stratum, size)
+        before = np.cumsum(size) - size - (np.cumsum(totals) - totals)[stratum]
+        phase = 0.01 + 0.98 * uniform(len(totals), derive("phases", seed, epoch))[stratum]
+        pieces = pieces[np.argsort((before + phase * size) / totals[stratum], kind="stable")]
+        window = _bins(self._size[pieces], self.windows)
+        return np.split(pieces, np.flatnonzero(np.diff(window)) + 1)
+
+    def size(self, pieces: Ints) -> float:
+        return float(self._size[pieces].sum())
+
+    def piece(self, index: int) -> Piece:
+        split, number, size = int(self._split[index]), int(self._number[index]), int(self._size[index])
+        cuts, rows = int(self._cuts[split]), int(self._rows[split])
+        if cuts == 1:
+            return Piece(split, 0, None, Access.WHOLE, size)
+        stop = rows * (number + 1) // cuts if number + 1 < cuts or self._access is Access.SEEK else None
+        return Piece(split, rows * number // cuts, stop, self._access, size)
+
+    def rows(self, counts: Sequence[int]) -> Ints:
+        """The rows in each piece, given those of each split."""
+        rows, cuts = np.asarray(counts, np.int64)[self._split], self._cuts[self._split]
+        return rows * (self._number + 1) // cuts - rows * self._number // cuts
+
+    def _strata(self) -> Ints:
+        """The stratum of each run: neighbours in the data share one."""
+        sizes = np.bincount(self._run, self._size)
+        strata = max(len(self._split) // self.windows, PIECES_PER_WINDOW)
+        if self._has_cursors:
+            strata = min(strata, MAX_CURSORS)
+            if len(sizes) <= MAX_CURSORS:
+                return np.arange(len(sizes))
+        return _bins(sizes, strata)
+
+
+def _bins(sizes: NDArray[np.floating], count: int) -> Ints:
+    """Which of `count` equal, consecutive bins the middle of each item falls in."""
+    ends = np.cumsum(sizes)
+    return np.minimum((ends - sizes / 2) * count / ends[-1], count - 1).astype(np.int64)
+
+
+def portions(weights: Sequence[float], share: int, shares: int) -> dict[int, tuple[float, float]]:
+    """The items that one of several equal shares takes, each with the fraction of it that is the share's."""
+    ends = np.cumsum(np.asarray(weights, np.float64))
+    total = ends[-1] if len(ends) else 0.0
+    low, high = total * share / shares, total if share + 1 == shares else total * (share + 1) / shares
+    return {
+        item: (max((low - start) / (end - start), 0.0), min((high - start) / (end - start), 1.0))
+        for item, (start, end) in enumerate(zip([0.0, *ends.tolist()], ends.tolist()))
+        if max(start, low) < min(end, high)
+    }

@@ -1,0 +1,245 @@
+"""Running a recipe: any interval or share of any epoch, as an ordered stream of parcels."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import threading
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from feedline.core import pools
+from feedline.core.block import Block
+from feedline.core.catalog import Catalog
+from feedline.core.chunks import run_step
+from feedline.core.executor import Job, executor_named
+from feedline.core.flow import Flow
+from feedline.core.jobs import DealJob, MergeJob, ReadJob, StageJob
+from feedline.core.once import once
+from feedline.core.parcel import SOURCE_MARK, Mark, Parcel, within
+from feedline.core.recipe import Limit, Recipe
+from feedline.core.source import Source
+from feedline.core.stats import StageStats, Stats
+from feedline.core.steps import Step, Steps, plan_steps
+from feedline.core.supply import Request, in_stored_order
+from feedline.core.threads import Closeable, Stopped
+from feedline.core.windows import Windows
+
+Interval = tuple[int, int | None]
+"""Positions in an epoch, from one up to another; None is the epoch's end."""
+
+C = TypeVar("C", bound=Closeable)
+
+_run_numbers = itertools.count()
+
+
+class Pipeline:
+    """A recipe with the plans and workers that outlast an epoch. It serves one `Run` at a time.
+
+    Without `lookahead`, nothing is read or computed before it is asked for.
+    """
+
+    def __init__(self, recipe: Recipe, lookahead: bool = True) -> None:
+        self.recipe, self.lookahead = recipe, lookahead
+        self.pools = pools.Pools()
+        for stage in recipe.stages:
+            if stage.pool is not None:
+                choice = pools.for_function(stage.pool, recipe.options)
+                executor_named(choice.executor).check(stage.describe(), choice.workers, choice.num_gpus)
+
+    @once
+    def steps(self) -> Steps:
+        return plan_steps(self.recipe)
+
+    @once
+    def catalog(self) -> Catalog:
+        return Catalog(self.recipe.source)
+
+    @once
+    def windows(self) -> Windows | None:
+        shuffle = self.recipe.shuffle
+        return shuffle and Windows(self.catalog(), shuffle, self.recipe.options.memory)
+
+    def total(self) -> int:
+        """The rows in an epoch, for a recipe with known counts."""
+        return self.catalog().total(self.recipe.limit)
+
+    def close(self) -> None:
+        self.pools.close()
+
+
+class Run:
+    """One pass over (part of) an epoch. Closing it, from any thread, stops all its work."""
+
+    def __init__(self, pipeline: Pipeline, epoch: int = 0) -> None:
+        self.pipeline, self.epoch, self.stats = pipeline, epoch, Stats()
+        self._recipe, self._options = pipeline.recipe, pipeline.recipe.options
+        self._started, self._process = time.perf_counter(), os.getpid()
+        self._stages: dict[str, StageStats] = {}
+        self._flows: list[Flow] = []
+        self._resources = ExitStack()
+        self._lock = threading.RLock()
+        self.closed = False
+
+    def intervals(self, intervals: Sequence[Interval], mark: Mark = ()) -> Iterator[Parcel]:
+        """These positions of an epoch with known counts. `mark` is that of a parcel at or before the first."""
+        for start, stop in intervals:
+            yield from self._stream(Request(next(_run_numbers), self.epoch, start, stop, mark=mark[:SOURCE_MARK]), True)
+            mark = ()
+
+    def share(self, share: int = 0, shares: int = 1, start: int = 0, mark: Mark = ()) -> Iterator[Parcel]:
+        """One of several shares of about equal size, from its row `start`; `mark` is a parcel's at or before it."""
+        return self._stream(Request(next(_run_numbers), self.epoch, start, None, share, shares, mark), False)
+
+    def everything(self, start: int = 0, mark: Mark = ()) -> Iterator[Parcel]:
+        return self.intervals([(start, None)], mark) if self._recipe.known_counts else self.share(0, 1, start, mark)
+
+    def own(self, resource: C) -> C:
+        """Close this too when the run is closed."""
+        self._resources.callback(resource.close)
+        return resource
+
+    def tick(self) -> Stats:
+        """The stats, with the clock brought up to date."""
+        if not self.closed:
+            self.stats.seconds = time.perf_counter() - self._started
+        return self.stats
+
+    def close(self) -> None:
+        if self._process == os.getpid():
+            self.tick()
+            self.closed = True
+            self._close_flows()
+            self._resources.close()
+
+    def _stream(self, request: Request, counted: bool) -> Iterator[Parcel]:
+        after = self.pipeline.steps().after
+        needs, needed = _needs(after, request) if counted else _restarts(after, request)
+        try:
+            parcels = self._supply(replace(request, start=needed[0], stop=needed[1], mark=request.mark[:SOURCE_MARK]))
+            for step, (start, stop, first_output) in zip(after, needs):
+                if isinstance(step, Limit):
+                    parcels = within(parcels, 0, step.rows)
+                else:
+                    parcels = within(parcels, start, stop, trim=step.row_wise or step.chunk_rows is not None)
+                    parcels = run_step(step, parcels, self._step_flow(step), self.epoch, request.share, first_output)
+            yield from within(parcels, request.start, request.stop)
+        finally:
+            self._close_flows()
+
+    @once
+    def _opened(self) -> tuple[Catalog, Windows | None]:
+        source = self._resources.enter_context(self._recipe.source.open(self.epoch))
+        if self.closed:
+            self._resources.close()
+            raise Stopped
+        if source is self._recipe.source:
+            return self.pipeline.catalog(), self.pipeline.windows()
+        catalog, shuffle = Catalog(source), self._recipe.shuffle
+        return catalog, shuffle and Windows(catalog, shuffle, self._options.memory)
+
+    def _supply(self, request: Request) -> Iterator[Parcel]:
+        catalog, windows = self._opened()
+        steps, own = self.pipeline.steps(), pools.for_own_work(self._options)
+        ahead = min(0.45 * self._spare_memory(), 1.1 * windows.size if windows else float("inf"))
+        reading = self._reading(catalog.source, ahead)
+        if windows is None:
+            return in_stored_order(catalog, request, reading, self.stats)
+        functions = None
+        if steps.before_shuffle:
+            flows = [(step, self._step_flow(step)) for step in steps.before_shuffle]
+            functions = partial(self._through, flows), self._flow(DealJob.name, DealJob, own, self._spare_memory() / 20)
+        merging = self._flow(MergeJob.name, MergeJob, own, self._spare_memory() / 10)
+        return windows.parcels(request, self.stats, reading, merging, functions)
+
+    def _through(self, flows: Iterable[tuple[Step, Flow]], parcels: Iterable[Parcel]) -> Iterable[Parcel]:
+        for step, flow in flows:
+            parcels = run_step(step, parcels, flow, self.epoch, 0, 0)
+        return parcels
+
+    def _reading(self, source: Source, max_bytes: float) -> Flow:
+        choice = pools.for_reading(source, self._options)
+
+        def job() -> Job:
+            if executor_named(choice.executor).remote:
+                source.prepare()
+            return ReadJob(source, self.pipeline.steps().on_read)
+
+        return self._flow(ReadJob.name, job, choice, max_bytes, reusable=source is self._recipe.source)
+
+    def _step_flow(self, step: Step) -> Flow:
+        steps, pool = self.pipeline.steps(), step.stages[0].pool
+        choice = pools.for_own_work(self._options) if pool is None else pools.for_function(pool, self._options)
+        max_bytes = 0.25 * self._spare_memory() / (len(steps.before_shuffle) + len(steps.after))
+        job = partial(StageJob, step.name, step.stages)
+        return self._flow(step.name, job, choice, max_bytes, number=step.number, is_function=pool is not None)
+
+    def _flow(
+        self,
+        name: str,
+        job: Callable[[], Job],
+        choice: pools.Choice,
+        max_bytes: float,
+        number: int = -1,
+        is_function: bool = False,
+        reusable: bool = True,
+    ) -> Flow:
+        key = f"{number} {name}"
+        if key not in self._stages:
+            self._stages[key] = StageStats(name, choice.executor, choice.workers, is_function)
+            self.stats.stages.append(self._stages[key])
+        executor = self.pipeline.pools.get(key if reusable else None, choice, job)
+        flow = Flow(executor, self._stages[key], int(max_bytes), self.pipeline.lookahead)
+        with self._lock:
+            self._flows.append(flow)
+        if self.closed:
+            self._close_flows()
+            raise Stopped
+        return flow
+
+    def _spare_memory(self) -> float:
+        """What the open window leaves for the queues, which share it."""
+        windows = self._opened()[1]
+        return max(self._options.memory - (windows.size if windows else 0), 0.2 * self._options.memory)
+
+    def _close_flows(self) -> None:
+        with self._lock:
+            while self._flows and self._process == os.getpid():
+                flow = self._flows.pop()
+                flow.close()
+                self.pipeline.pools.release(flow.executor)
+
+
+Need = tuple[int, int | None, int | None]
+"""The input rows that a step needs, and the offset of its first output if that is not its input's."""
+
+
+def _needs(steps: Sequence[Step | Limit], request: Request) -> tuple[list[Need], Interval]:
+    """Widens an interval, from the last step back, to whole chunks: a function sees the same ones on any rank."""
+    start, stop, needs = request.start, request.stop, list[Need]()
+    for step in reversed(steps):
+        if isinstance(step, Limit):
+            stop = step.rows if stop is None else min(stop, step.rows)
+        elif step.chunk_rows:
+            start, stop = start - start % step.chunk_rows, None if stop is None else stop + -stop % step.chunk_rows
+        needs.insert(0, (start, stop, None))
+    return needs, (start, stop)
+
+
+def _restarts(steps: Sequence[Step | Limit], request: Request) -> tuple[list[Need], Interval]:
+    offsets = iter(request.mark[SOURCE_MARK:])
+    needs: list[Need] = [
+        (0, None, 0) if isinstance(step, Limit) else (next(offsets, 0), None, next(offsets, 0)) for step in steps
+    ]
+    return needs, (0, None)
+
+
+def blocks_of(recipe: Recipe, epoch: int = 0, lookahead: bool = True) -> Generator[Block, None, None]:
+    """Every block of one epoch, whatever the rank. Closing the iterator stops the work."""
+    with closing(Pipeline(recipe, lookahead)) as pipeline, closing(Run(pipeline, epoch)) as run:
+        for parcel in run.everything():
+            yield parcel.block

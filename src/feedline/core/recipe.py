@@ -1,0 +1,127 @@
+"""A recipe: a source, the stages after it, and how to run them."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pyarrow as pa
+
+from feedline.core.sizes import GIB, format_size
+from feedline.core.source import Source
+from feedline.core.stage import Apply, Place, Stage
+
+_SAMPLE_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class Options:
+    """How a recipe runs. None of this changes its rows or their order."""
+
+    executor: str = "threads"
+    workers: int | None = None
+    memory: int = GIB
+
+
+class Marker(Stage):
+    """A stage that acts on the stream as a whole, and so is carried out by the pipeline."""
+
+    def open(self) -> Apply:
+        return lambda block, place: block
+
+
+@dataclass(frozen=True)
+class Shuffle(Marker):
+    """A windowed shuffle. `window` counts rows if `in_rows`, or else bytes."""
+
+    seed: int
+    window: int
+    in_rows: bool = False
+    random = True
+
+    def describe(self) -> str:
+        return f"shuffle(seed={self.seed}, window={self.window if self.in_rows else format_size(self.window)})"
+
+
+@dataclass(frozen=True)
+class Limit(Marker):
+    rows: int
+
+    def describe(self) -> str:
+        return f"limit({self.rows})"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """At most one stage is a `Shuffle`, and no `Limit` stands before it."""
+
+    source: Source
+    stages: tuple[Stage, ...] = ()
+    options: Options = field(default_factory=Options)
+
+    def then(self, stage: Stage) -> Recipe:
+        return replace(self, stages=(*self.stages, stage))
+
+    @property
+    def known_counts(self) -> bool:
+        return self.source.known_counts and all(stage.keeps_count for stage in self.stages)
+
+    @property
+    def shuffle(self) -> Shuffle | None:
+        return next((stage for stage in self.stages if isinstance(stage, Shuffle)), None)
+
+    @property
+    def limit(self) -> int | None:
+        return min((stage.rows for stage in self.stages if isinstance(stage, Limit)), default=None)
+
+    def schema(self) -> pa.Schema | None:
+        """The columns, if they can be told without running a user's function."""
+        schema = self.source.schema()
+        for stage in self.stages:
+            schema = None if schema is None else stage.schema(schema)
+        return schema
+
+    def sample(self) -> pa.Table | None:
+        """Rows that settle the form of list columns alike in every process, if they can be had cheaply."""
+        schema = self.schema()
+        if schema is None or not any(type_.num_fields for type_ in schema.types):
+            return None if schema is None else schema.empty_table()
+        if (block := self.source.sample()) is None:
+            return schema.empty_table()
+        for stage in self.stages:
+            if stage.pool is None and (kept := stage.open()(block, Place(0, (0, 0)))).rows:
+                block = kept
+        table = block.table()
+        return table.take(pa.array(range(min(len(table), _SAMPLE_ROWS)))) if table.schema.equals(schema) else None
+
+    def describe(self) -> str:
+        return ".".join([self.source.describe(), *(stage.describe() for stage in self.stages)])
+
+    def identity(self) -> dict[str, Any]:
+        """JSON that a saved state must agree with."""
+        return self.source.identity() | {"stages": [stage.describe() for stage in self.stages]}
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The recipe that a source is made from, by which `step`, and whether the result is `kept` between epochs."""
+
+    recipe: Recipe
+    step: str
+    kept: bool = False
+
+
+class Derived(Source):
+    """A source that is made from an earlier recipe."""
+
+    @abstractmethod
+    def origin(self) -> Origin: ...
+
+    def note(self) -> str:
+        """What `explain()` adds about the present state of things, such as why a cache missed."""
+        return ""
+
+    def describe(self) -> str:
+        origin = self.origin()
+        return f"{origin.recipe.describe()}.{origin.step}"

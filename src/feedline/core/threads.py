@@ -1,0 +1,131 @@
+"""Background threads that stop when asked, and never hold up the interpreter's exit for long."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
+from typing import Generic, Protocol, TypeVar
+
+T = TypeVar("T")
+
+_EXIT_SECONDS = 2.0
+
+
+class Stopped(BaseException):
+    """Unwinds work whose result nobody wants any more."""
+
+
+class Closeable(Protocol):
+    def close(self) -> None: ...
+
+
+stop_signal: ContextVar[threading.Event | None] = ContextVar("stop_signal", default=None)
+"""Set by an executor around each task."""
+
+_threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+_owners: weakref.WeakSet[Closeable] = weakref.WeakSet()
+_registry = threading.RLock()
+
+
+def check_stop() -> None:
+    """Call between the steps of a long task, so that an abandoned one ends early."""
+    if (signal := stop_signal.get()) is not None and signal.is_set():
+        raise Stopped
+
+
+def spawn(name: str, target: Callable[[], None], owner: Closeable) -> threading.Thread:
+    """Run `target` on a thread that ends once `owner` is closed, as it is at exit."""
+    thread = threading.Thread(target=target, name=f"feedline-{name}", daemon=True)
+    with _registry:
+        _threads.add(thread)
+        _owners.add(owner)
+        # Registered anew to run before the exit handlers of the libraries that the thread is calling.
+        atexit.unregister(_stop_all)
+        atexit.register(_stop_all)
+        thread.start()
+    return thread
+
+
+def _stop_all() -> None:
+    with _registry:
+        owners, threads = list(_owners), list(_threads)
+    for owner in owners:
+        owner.close()
+    deadline = time.monotonic() + _EXIT_SECONDS
+    for thread in threads:
+        thread.join(max(deadline - time.monotonic(), 0))
+
+
+def _forget_parent() -> None:
+    global _registry
+    _registry = threading.RLock()
+    _threads.clear()
+    _owners.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_parent)
+
+
+class Ahead(Generic[T]):
+    """Pulls from an iterable on a thread of its own, within a bound on the items and the bytes that wait."""
+
+    def __init__(self, name: str, items: Iterable[T], size: Callable[[T], int], max_items: int, max_bytes: int) -> None:
+        self._size, self._max_items, self._max_bytes = size, max_items, max_bytes
+        self._waiting: deque[tuple[T, int]] = deque()
+        self._bytes, self._done, self._closed = 0, False, False
+        self._error: BaseException | None = None
+        self._changed = threading.Condition()
+        spawn(name, lambda: self._fill(items), self)
+
+    def _fill(self, items: Iterable[T]) -> None:
+        try:
+            for item in items:
+                size = self._size(item)
+                with self._changed:
+                    if not self._closed:
+                        self._waiting.append((item, size))
+                        self._bytes += size
+                        self._changed.notify_all()
+                    del item
+                    self._changed.wait_for(self._may_pull)
+                    if self._closed:
+                        return
+        except BaseException as error:
+            self._error = error
+        finally:
+            with self._changed:
+                self._done = True
+                self._changed.notify_all()
+
+    def _may_pull(self) -> bool:
+        has_room = len(self._waiting) < self._max_items and self._bytes < self._max_bytes
+        return self._closed or has_room or not self._waiting
+
+    def __iter__(self) -> Iterator[T]:
+        return self
+
+    def __next__(self) -> T:
+        with self._changed:
+            self._changed.wait_for(lambda: self._waiting or self._done or self._closed)
+            if self._closed:
+                raise Stopped
+            if not self._waiting:
+                error, self._error = self._error, None
+                raise error or StopIteration
+            item, size = self._waiting.popleft()
+            self._bytes -= size
+            self._changed.notify_all()
+            return item
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._waiting.clear()
+            self._changed.notify_all()

@@ -1,0 +1,184 @@
+"""The windowed shuffle as it runs: pieces are read and dealt, and each window's slabs merged."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from feedline.core.block import Block
+from feedline.core.catalog import Catalog
+from feedline.core.errors import FeedlineError, FeedlineWarning
+from feedline.core.flow import Flow, Task
+from feedline.core.jobs import EVERYTHING, Portion, Read
+from feedline.core.order import PIECES_PER_WINDOW, Access, Layout, Piece
+from feedline.core.parcel import Mark, Parcel
+from feedline.core.recipe import Shuffle
+from feedline.core.seeds import derive
+from feedline.core.sizes import BLOCK_SIZE, MIB, format_size
+from feedline.core.stats import Stats
+from feedline.core.supply import Request
+
+_WINDOW_SHARE_OF_MEMORY = 0.8
+_MAX_PIECES_AHEAD = 1024
+
+Group = tuple[int, int, int, int]
+"""A piece on its way to a window: the window, its number of slabs, the split, and the piece's first row."""
+
+Dealt = tuple[int, Block, list[int]]
+"""A window's number, one of its pieces, and the edges between that piece's slabs."""
+
+
+class Windows:
+    """A source's windows, in any epoch. Marks are (window, slab, offset)."""
+
+    def __init__(self, catalog: Catalog, shuffle: Shuffle, memory: int) -> None:
+        self._catalog, self._shuffle, self._memory = catalog, shuffle, memory
+        self.size = window = shuffle.window * catalog.row_size() if shuffle.in_rows else shuffle.window
+        self._slab_size = min(max(window / 8, MIB), 2 * BLOCK_SIZE)
+        self._layout = None
+        if not catalog.is_stream:
+            self._layout = Layout(catalog.sizes(), window, catalog.source.seekable, catalog.counts)
+            self.size = self._layout.total / self._layout.windows
+            if self.size > _WINDOW_SHARE_OF_MEMORY * memory:
+                raise self._too_large(f"about {format_size(self.size)}, and the next is read meanwhile", "")
+            if self._layout.mixes_badly:
+                warnings.warn(
+                    f"{catalog.source.describe()}: much of the data lies in one row group or compressed file, which "
+                    "can only be read from its start, so the shuffle mixes nearby rows only. If the rows are sorted, "
+                    "use shuffle(full=True), or rewrite them once with write_parquet().",
+                    FeedlineWarning,
+                    stacklevel=2,
+                )
+
+    def parcels(
+        self,
+        request: Request,
+        stats: Stats,
+        reading: Flow,
+        merging: Flow,
+        functions: tuple[Callable[[Iterable[Parcel]], Iterable[Parcel]], Flow] | None,
+    ) -> Iterator[Parcel]:
+        """`functions` holds the steps that come before the shuffle, and the flow that deals their output."""
+        mark, windows = self._choose(request)
+        pieces = self._read(request, windows, reading, stats, deal=functions is None)
+        if functions is None:
+            dealt: Iterable[Dealt] = ((group[0], blocks[0], edges) for group, blocks, edges in pieces if blocks)
+        else:
+            steps, dealing = functions
+            parcels = (parcel for group, blocks, _ in pieces for parcel in _lined_up(blocks, group))
+            dealt = self._deal(request, steps(parcels), dealing)
+        for slab_mark, outcome in merging.map(self._merges(request, mark, dealt), merging.executor.workers + 1):
+            yield Parcel(outcome.blocks[0], slab_mark[2], slab_mark)
+
+    def _choose(self, request: Request) -> tuple[Mark, Iterator[tuple[int, float, list[Piece], Portion]]]:
+        """Where the pass begins, and the number, size, pieces and portion of each window that it needs."""
+        mark, layout = request.mark or (0, 0, 0), self._layout
+        if layout is None:
+            portion = request.portions([1])[0]
+            return mark, ((number, self.size, self._of_stream(number), portion) for number in itertools.count(mark[0]))
+        windows = layout.draw(self._shuffle.seed, request.epoch)
+        mine = dict.fromkeys(range(len(windows)), EVERYTHING)
+        if request.shares > 1:
+            mine = request.portions(map(layout.size, windows))
+        last, must_seek = len(windows), request.start and not request.mark
+        counted = request.stop is not None and None not in map(self._catalog.counted, range(len(self._catalog.splits)))
+        if must_seek or counted:
+            rows = layout.rows(self._catalog.counts())
+            starts = np.cumsum([0, *(rows[pieces].sum() for pieces in windows)])
+            if must_seek:
+                first = int(np.searchsorted(starts, request.start, "right")) - 1
+                mark = first, 0, int(starts[first])
+            if request.stop is not None:
+                last = int(np.searchsorted(starts, request.stop))
+        return mark, (
+            (number, layout.size(windows[number]), [layout.piece(index) for index in windows[number]], portion)
+            for number, portion in mine.items()
+            if mark[0] <= number < last
+        )
+
+    def _of_stream(self, window: int) -> list[Piece]:
+        rows = self._shuffle.window if self._shuffle.in_rows else max(int(self.size / self._catalog.row_size()), 1)
+        edges = sorted({window * rows + rows * cut // PIECES_PER_WINDOW for cut in range(PIECES_PER_WINDOW + 1)})
+        size = int(self.size / PIECES_PER_WINDOW)
+        return [Piece(0, start, stop, Access.CURSOR, size) for start, stop in itertools.pairwise(edges)]
+
+    def _read(
+        self,
+        request: Request,
+        windows: Iterable[tuple[int, float, list[Piece], Portion]],
+        flow: Flow,
+        stats: Stats,
+        deal: bool,
+    ) -> Iterator[tuple[Group, list[Block], list[int]]]:
+        def tasks() -> Iterator[Task[Group]]:
+            for number, size, pieces, portion in windows:
+                for piece in pieces:
+                    group = number, math.ceil(size / self._slab_size), piece.split, piece.start
+                    dealing = self._dealing(request, group) if deal else None
+                    rows = self._catalog.counted(piece.split)
+                    read = Read(piece, request.run, request.epoch, rows, portion, deal=dealing)
+                    yield Task(group, (), read, piece.size, piece.split if piece.access >= Access.CURSOR else None)
+
+        endless = self._layout is None
+        for group, outcome in flow.map(tasks(), PIECES_PER_WINDOW if endless else _MAX_PIECES_AHEAD):
+            stats.skipped += outcome.note.skipped
+            yield group, outcome.blocks, outcome.note.numbers
+            if endless and outcome.note.ended:
+                return
+
+    def _dealing(self, request: Request, group: tuple[int, ...]) -> tuple[int, int]:
+        _, slabs, split, start = group
+        return slabs, derive("deal", self._shuffle.seed, request.epoch, split, start)
+
+    def _deal(self, request: Request, parcels: Iterable[Parcel], flow: Flow) -> Iterator[Dealt]:
+        def tasks() -> Iterator[Task[int]]:
+            for group, members in itertools.groupby(parcels, lambda parcel: parcel.group):
+                blocks, size = [], 0
+                for parcel in members:
+                    blocks.append(parcel.block)
+                    size = self._fitting(size + parcel.block.nbytes)
+                yield Task(group[0], blocks, self._dealing(request, group), size)
+
+        return ((window, outcome.blocks[0], outcome.note) for window, outcome in flow.map(tasks()))
+
+    def _merges(self, request: Request, mark: Mark, dealt: Iterable[Dealt]) -> Iterator[Task[Mark]]:
+        offset = mark[2]
+        for window, members in itertools.groupby(dealt, lambda piece: piece[0]):
+            pieces, size = [], 0
+            for _, block, edges in members:
+                pieces.append((block, edges))
+                size = self._fitting(size + block.nbytes)
+            row_size = size / sum(block.rows for block, _ in pieces)
+            for slab in range(mark[1] if window == mark[0] else 0, len(pieces[0][1]) - 1):
+                if request.stop is not None and offset >= request.stop:
+                    return
+                used = [number for number, (_, edges) in enumerate(pieces) if edges[slab] < edges[slab + 1]]
+                ranges = [(pieces[number][1][slab], pieces[number][1][slab + 1]) for number in used]
+                rows = sum(stop - start for start, stop in ranges)
+                if rows and offset + rows > request.start:
+                    merge = ranges, derive("merge", self._shuffle.seed, request.epoch, window, slab)
+                    yield Task((window, slab, offset), [pieces[n][0] for n in used], merge, int(rows * row_size))
+                offset += rows
+
+    def _fitting(self, size: int) -> int:
+        if size > self._memory:
+            hint = " A window's size is estimated before your functions run: shuffle before those that enlarge rows."
+            raise self._too_large(f"over {format_size(size)}", hint)
+        return size
+
+    def _too_large(self, size: str, hint: str) -> FeedlineError:
+        return FeedlineError(
+            f'memory="{format_size(self._memory)}" cannot hold a window of {self._shuffle.describe()}: it takes '
+            f"{size}. Pass a smaller window= to shuffle(), or a larger memory= to with_options().{hint}"
+        )
+
+
+def _lined_up(blocks: Iterable[Block], group: Group) -> Iterator[Parcel]:
+    offset = 0
+    for block in blocks:
+        yield Parcel(block, offset, group=group)
+        offset += block.rows

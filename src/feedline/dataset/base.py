@@ -1,0 +1,109 @@
+"""What every Dataset has: its recipe, its options, and ways to look at its rows."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing
+from dataclasses import replace
+from itertools import islice
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from feedline.core import columns
+from feedline.core.block import Items
+from feedline.core.executor import executor_named
+from feedline.core.pipeline import Pipeline, Run, blocks_of
+from feedline.core.recipe import Recipe, Shuffle
+from feedline.core.sizes import parse_size
+from feedline.core.stats import Stats
+from feedline.core.steps import with_columns
+from feedline.dataset.explain import explain
+from feedline.stages.batches import passing_on
+
+_ROWS_AT_A_TIME = 512
+
+
+class Base:
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
+
+    def with_options(
+        self, executor: str | None = None, workers: int | None = None, memory: int | str | None = None
+    ) -> Self:
+        """The same rows in the same order, run another way. An option that is left out stays as it was.
+
+        `executor` is "threads" (the default), "inline", "processes" or "ray". `workers` is the size of each
+        stage's pool, by default the number of cores. `memory` bounds this process's buffers, by default at 1GiB.
+
+            dataset.with_options(workers=8, memory="4GiB")
+        """
+        options = self._recipe.options
+        if executor is not None:
+            executor_named(executor)
+            options = replace(options, executor=executor)
+        if workers is not None:
+            if workers < 1:
+                raise ValueError(f'workers must be at least 1, not {workers}. For no threads, pass executor="inline".')
+            options = replace(options, workers=workers)
+        if memory is not None:
+            options = replace(options, memory=parse_size(memory, "memory"))
+        return type(self)(replace(self._recipe, options=options))
+
+    @property
+    def schema(self) -> pa.Schema:
+        """The columns and their Arrow types. Functions in the recipe are run on the first rows to find them."""
+        if (schema := self._recipe.schema()) is not None:
+            return schema
+        stages = tuple(stage for stage in self._recipe.stages if not isinstance(stage, Shuffle))
+        with closing(blocks_of(with_columns(replace(self._recipe, stages=stages)), lookahead=False)) as blocks:
+            return next((block.table().schema for block in blocks), pa.schema([]))
+
+    def count(self) -> int:
+        """The number of rows: from metadata or an index where counts are known, otherwise by running the recipe."""
+        if self._recipe.known_counts:
+            return Pipeline(self._recipe).total()
+        return self.run().rows
+
+    def take(self, n: int = 10) -> list[Any]:
+        """The first `n` rows, as `rows()` gives them. Little more than that is read."""
+        with closing(self._rows(lookahead=False)) as rows:
+            return list(islice(rows, n))
+
+    def rows(self) -> Iterator[Any]:
+        """Every row, as a dict of Python values with None for null. Items that are not dicts come as they are."""
+        return self._rows(lookahead=True)
+
+    def run(self) -> Stats:
+        """Run the recipe once for its side effects, and return the stats."""
+        with closing(Pipeline(passing_on(self._recipe))) as pipeline, closing(Run(pipeline)) as run:
+            for parcel in run.everything():
+                run.stats.rows += parcel.block.rows
+        run.stats.waiting_seconds = run.stats.seconds
+        return run.stats
+
+    def explain(self) -> str:
+        """The recipe as it will run: each stage, whether it runs once or every epoch, and where."""
+        return explain(self._recipe)
+
+    def __repr__(self) -> str:
+        return f"<Dataset {self._recipe.describe()}>"
+
+    def _rows(self, lookahead: bool) -> Generator[Any, None, None]:
+        with closing(blocks_of(self._recipe, lookahead=lookahead)) as blocks:
+            for block in (block.load() for block in blocks):
+                if isinstance(block, Items):
+                    yield from map(_python_values, block.values)
+                    continue
+                table = block.table()
+                for start in range(0, len(table), _ROWS_AT_A_TIME):
+                    yield from columns.to_rows(table.slice(start, _ROWS_AT_A_TIME), arrays=False)
+
+
+def _python_values(row: Any) -> Any:
+    if not isinstance(row, Mapping):
+        return row
+    return {
+        name: value.tolist() if isinstance(value, np.ndarray | np.generic) else value for name, value in row.items()
+    }

@@ -1,0 +1,130 @@
+"""The Dataset methods that change columns and rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self, Unpack
+
+import pyarrow.compute as pc
+
+from feedline.core.executor import executor_named
+from feedline.core.stage import Stage
+from feedline.dataset.base import Base
+from feedline.stages import verbs
+from feedline.stages.batches import MapBatches, passing_on
+from feedline.stages.calls import Function, FunctionOptions
+from feedline.stages.rows import Filter, FlatMap, Map, Where
+
+
+class Transforms(Base):
+    def select(self, *names: str) -> Self:
+        """Only these columns, in this order. Straight after a reader, the others are not even decoded."""
+        stage = verbs.Select(names)
+        narrowed = None if self._recipe.stages else self._recipe.source.select(stage.names)
+        return self._then(stage) if narrowed is None else type(self)(replace(self._recipe, source=narrowed))
+
+    def drop(self, *names: str) -> Self:
+        """All columns but these. Straight after a reader, they are not even decoded."""
+        stage = verbs.Drop(names)
+        if not self._recipe.stages and (schema := self._recipe.source.schema()) is not None:
+            left = stage.schema(schema)
+            if left and (narrowed := self._recipe.source.select(left.names)) is not None:
+                return type(self)(replace(self._recipe, source=narrowed))
+        return self._then(stage)
+
+    def rename(self, mapping: Mapping[str, str]) -> Self:
+        """Columns under new names: `rename({"old": "new"})`."""
+        return self._then(verbs.Rename(mapping))
+
+    def cast(self, mapping: Mapping[str, Any]) -> Self:
+        """Columns in other types: `cast({"x": "float32"})`. A value that does not fit is an error."""
+        return self._then(verbs.Cast(mapping))
+
+    def fill_null(self, value: Any) -> Self:
+        """Nulls replaced: `fill_null({"age": 0})`, or `fill_null(0)` for every column of the value's kind."""
+        return self._then(verbs.FillNull(value))
+
+    def stack(self, **groups: Sequence[str]) -> Self:
+        """Columns of numbers replaced by one tensor column: `stack(x=["f0", "f1"])` makes `x` of `[batch, 2]`."""
+        return self._then(verbs.Stack(groups))
+
+    def map(self, fn: Callable[..., Any], **options: Unpack[FunctionOptions]) -> Self:
+        """Each row replaced by `fn(row)`. A row is a dict; `fn` may be a class, which each worker builds once.
+
+        dataset.map(lambda row: {**row, "length": len(row["text"])})
+        dataset.map(Tokenizer, init_args=["vocab.txt"], workers=4, executor="processes")
+        """
+        return self._then(Map(_function(fn, options)))
+
+    def flat_map(self, fn: Callable[..., Any], **options: Unpack[FunctionOptions]) -> Self:
+        """Each row replaced by the rows that `fn(row)` returns or yields."""
+        return self._then(FlatMap(_function(fn, options)))
+
+    def filter(self, fn: Callable[..., Any] | pc.Expression, **options: Unpack[FunctionOptions]) -> Self:
+        """The rows for which `fn(row)` is true. An Arrow expression, such as `pc.field("x") > 0`, is much faster."""
+        return self._then(Where(fn) if isinstance(fn, pc.Expression) else Filter(_function(fn, options)))
+
+    def map_batches(
+        self,
+        fn: Callable[..., Any],
+        batch_size: int | None = None,
+        batch_format: str | None = None,
+        changes_rows: bool = False,
+        keep: Sequence[str] = (),
+        **options: Unpack[FunctionOptions],
+    ) -> Self:
+        """Each batch replaced by `fn(batch)`, which must keep its number of rows unless `changes_rows`.
+
+        A batch is a dict of NumPy arrays, or as `batch_format` ("numpy", "arrow", "pandas") says. With neither
+        that nor a `batch_size`, what a DataLoader or the previous function gave arrives unchanged. Columns in `keep`
+        are hidden from `fn` and added to its result.
+
+            dataset.map_batches(lambda batch: {**batch, "x": batch["x"] / 255})
+            dataset.map_batches(Model, batch_size=256, workers=2, num_gpus=1, keep=["id"])
+        """
+        return self._on_batches(
+            MapBatches(_function(fn, options), None, batch_size, batch_format, changes_rows, _names(keep))
+        )
+
+    def augment(self, fn: Callable[..., Any], seed: int = 0, **options: Unpack[FunctionOptions]) -> Self:
+        """Each row replaced by `fn(row, rng)`, afresh each epoch.
+
+        `rng` is a NumPy generator, valid for that call, which follows from the seed, the epoch and the row's
+        position, so results are the same on any number of workers and after a resume.
+
+            dataset.shuffle(seed=0).augment(lambda row, rng: {**row, "x": row["x"] + rng.normal()})
+        """
+        return self._then(Map(_function(fn, options), seed))
+
+    def augment_batches(
+        self,
+        fn: Callable[..., Any],
+        seed: int = 0,
+        batch_size: int | None = None,
+        batch_format: str | None = None,
+        changes_rows: bool = False,
+        keep: Sequence[str] = (),
+        **options: Unpack[FunctionOptions],
+    ) -> Self:
+        """Each batch replaced by `fn(batch, rng)`, afresh each epoch. See `map_batches` and `augment`."""
+        return self._on_batches(
+            MapBatches(_function(fn, options), seed, batch_size, batch_format, changes_rows, _names(keep))
+        )
+
+    def _on_batches(self, stage: MapBatches) -> Self:
+        return type(self)((passing_on(self._recipe) if stage.takes_any_batch else self._recipe).then(stage))
+
+    def _then(self, stage: Stage) -> Self:
+        return type(self)(self._recipe.then(stage))
+
+
+def _function(fn: Callable[..., Any], options: FunctionOptions) -> Function:
+    function = Function(fn, **options)
+    if function.executor is not None:
+        executor_named(function.executor)
+    return function
+
+
+def _names(names: Sequence[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)

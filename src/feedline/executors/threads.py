@@ -1,0 +1,98 @@
+"""A pool of threads: for decoding, and for functions that release the GIL."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+from feedline.core.block import Block
+from feedline.core.executor import Executor, Job, Outcome, Worker
+from feedline.core.parallel import cores
+from feedline.core.threads import spawn, stop_signal
+
+_MAX_DEFAULT_THREADS = 16
+
+
+@dataclass(slots=True)
+class _Task:
+    blocks: Sequence[Block]
+    argument: Any
+    lane: int | None
+    future: Future[Outcome]
+    stop: threading.Event
+
+
+class ThreadExecutor(Executor):
+    def __init__(self, job: Job, workers: int, num_gpus: float = 0) -> None:
+        super().__init__(job, workers, num_gpus)
+        self._changed = threading.Condition()
+        self._ready: deque[_Task] = deque()
+        self._behind: dict[int, deque[_Task]] = {}
+        self._stop = threading.Event()
+        self._threads = self._idle = 0
+        self._closed = False
+
+    @classmethod
+    def capacity(cls) -> int:
+        return min(cores(), _MAX_DEFAULT_THREADS)
+
+    def submit(self, blocks: Sequence[Block], argument: Any, lane: int | None = None) -> Future[Outcome]:
+        task = _Task(blocks, argument, lane, Future(), self._stop)
+        with self._changed:
+            if self._closed:
+                task.future.cancel()
+            elif lane in self._behind:
+                self._behind[lane].append(task)
+            else:
+                if lane is not None:
+                    self._behind[lane] = deque()
+                self._ready.append(task)
+                self._changed.notify()
+                if len(self._ready) > self._idle and self._threads < self.workers:
+                    self._threads += 1
+                    spawn("worker", self._serve, self)
+        return task.future
+
+    def abandon(self) -> None:
+        with self._changed:
+            self._stop.set()
+            for queue in (self._ready, *self._behind.values()):
+                while queue:
+                    queue.pop().future.cancel()
+            self._behind, self._stop = {}, threading.Event()
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self.abandon()
+            self._changed.notify_all()
+
+    def _serve(self) -> None:
+        worker = Worker(self.job)
+        while task := self._next():
+            self._run(worker, task)
+            del task  # an idle thread must not keep a window alive
+
+    def _next(self) -> _Task | None:
+        with self._changed:
+            self._idle += 1
+            self._changed.wait_for(lambda: self._ready or self._closed)
+            self._idle -= 1
+            return self._ready.popleft() if self._ready else None
+
+    def _run(self, worker: Worker, task: _Task) -> None:
+        stop_signal.set(task.stop)
+        try:
+            task.future.set_result(worker.run(task.blocks, task.argument))
+        except BaseException as error:
+            task.future.set_exception(error)
+        with self._changed:
+            if task.lane is not None and not task.stop.is_set():
+                if self._behind[task.lane]:
+                    self._ready.appendleft(self._behind[task.lane].popleft())
+                else:
+                    del self._behind[task.lane]

@@ -1,0 +1,77 @@
+"""Sources for data that is already in memory."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from feedline.core import columns
+from feedline.core.block import Block, Columns, Items
+from feedline.core.once import once
+from feedline.core.sizes import BLOCK_SIZE
+from feedline.core.source import Source, Split
+
+_PROBED_ROWS = 64
+
+
+class _MemorySource(Source):
+    seekable = True
+
+    def __init__(self, block: Block, name: str) -> None:
+        self.block, self._name = block, name
+
+    @once
+    def splits(self) -> list[Split]:
+        total, row_size = self.block.rows, self.row_size()
+        step = max(int(BLOCK_SIZE / row_size), 1)
+        lengths = {start: min(step, total - start) for start in range(0, total, step)}
+        return [Split(start, rows, round(rows * row_size)) for start, rows in lengths.items()]
+
+    def row_size(self) -> float:
+        return max(self.block.nbytes / max(self.block.rows, 1), 1.0)
+
+    def read(self, split: Split) -> Iterator[Block]:
+        return self.read_rows(split, 0, self.count(split))
+
+    def read_rows(self, split: Split, start: int, stop: int) -> Iterator[Block]:
+        block = self.block.slice(split.key + start, split.key + stop)
+        if isinstance(block, Items):  # a function may edit the rows that it is given
+            block = Items([dict(row) if type(row) is dict else row for row in block.values])
+        yield block
+
+    def schema(self) -> pa.Schema | None:
+        return self.block.data.schema if isinstance(self.block, Columns) else None
+
+    def select(self, names: Sequence[str]) -> Source | None:
+        if not isinstance(self.block, Columns):
+            return None
+        columns.require_columns(names, self.block.data.column_names, "select")
+        return _MemorySource(Columns(self.block.data.select(names)), self._name)
+
+    def describe(self) -> str:
+        return f"{self._name}({self.block.rows:,} rows)"
+
+    def identity(self) -> dict[str, Any]:
+        probe = hashlib.blake2b(digest_size=12)
+        for row in range(0, self.block.rows, max(self.block.rows // _PROBED_ROWS, 1)):
+            block = self.block.slice(row, row + 1)
+            (item,) = block.values if isinstance(block, Items) else columns.to_rows(block.table(), arrays=False)
+            if isinstance(block, Columns) or isinstance(item, int | float | str | bytes):  # others may show an address
+                probe.update(repr(item).encode())
+        return {"source": self.describe(), "values": probe.hexdigest()}
+
+
+def items_source(items: Iterable[Any]) -> Source:
+    values = list(items)
+    return _MemorySource(Items(values).compacted() if values else Columns(pa.table({})), "from_items")
+
+
+def arrow_source(data: Any) -> Source:
+    if isinstance(data, list | tuple):
+        table = columns.concat([pa.table(part) for part in data])
+    else:
+        table = data if isinstance(data, pa.Table) else pa.table(data)
+    return _MemorySource(Columns(table), "from_arrow")

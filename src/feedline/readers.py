@@ -1,0 +1,63 @@
+"""The functions that make a Dataset."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any, ParamSpec
+
+from feedline.core.recipe import Recipe
+from feedline.core.source import Source
+from feedline.dataset import Dataset
+from feedline.formats.avro import AvroSource
+from feedline.formats.csv import CsvSource
+from feedline.formats.jsonl import JsonlSource
+from feedline.formats.keyvalue import KeyValueSource
+from feedline.formats.libsvm import LibsvmSource
+from feedline.formats.memory import arrow_source, items_source
+from feedline.formats.parquet import ParquetSource
+from feedline.formats.text import TextSource
+
+P = ParamSpec("P")
+
+
+def _reader(source: Callable[P, Source]) -> Callable[P, Dataset]:
+    """The public function for a format, with the signature and the documentation of its source."""
+
+    def read_format(*args: P.args, **kwargs: P.kwargs) -> Dataset:
+        return from_source(source(*args, **kwargs))
+
+    signature = inspect.signature(source).replace(return_annotation="Dataset")
+    read_format.__name__ = read_format.__qualname__ = f"read_{vars(source)['format']}"
+    read_format.__doc__, vars(read_format)["__signature__"] = source.__doc__, signature
+    return read_format
+
+
+read_parquet = _reader(ParquetSource)
+read_avro = _reader(AvroSource)
+read_csv = _reader(CsvSource)
+read_jsonl = _reader(JsonlSource)
+read_keyvalue = _reader(KeyValueSource)
+read_libsvm = _reader(LibsvmSource)
+read_text = _reader(TextSource)
+
+
+def from_source(source: Source) -> Dataset:
+    """The rows of your own `Source`, with everything that files get: shuffling, ranks and resume."""
+    if not isinstance(source, Source):
+        raise TypeError(f"from_source needs an instance of a subclass of feedline.Source, not {source!r}.")
+    return Dataset(Recipe(source))
+
+
+def from_items(items: Iterable[Any]) -> Dataset:
+    """A row for each item. Dicts give columns; other items reach functions as they are, and batches as `item`.
+
+    fl.from_items([{"x": 1.5, "y": 0}, {"x": 2.5, "y": 1}])
+    fl.from_items(paths).map(load_image)
+    """
+    return from_source(items_source(items))
+
+
+def from_arrow(data: Any) -> Dataset:
+    """The rows of an Arrow table, a list of them, or anything that `pyarrow.table` takes, without a copy."""
+    return from_source(arrow_source(data))

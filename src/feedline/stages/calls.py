@@ -1,0 +1,114 @@
+"""What all stages that run a user's function share."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, TypedDict
+
+import numpy as np
+
+from feedline.core.errors import FeedlineError, StageError
+from feedline.core.seeds import derive
+from feedline.core.stage import Place, Pool, Stage
+
+
+class FunctionOptions(TypedDict, total=False):
+    """The options of every stage that runs a function."""
+
+    workers: int | None
+    executor: str | None
+    num_gpus: float
+    init_args: Sequence[Any]
+    init_kwargs: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Function:
+    """A user's callable, or a class that each worker builds into one."""
+
+    target: Callable[..., Any]
+    workers: int | None = None
+    executor: str | None = None
+    num_gpus: float = 0
+    init_args: Sequence[Any] = ()
+    init_kwargs: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not callable(self.target):
+            raise TypeError(f"Expected a function or a class, not {self.target!r}.")
+        if self.workers is not None and self.workers < 1:
+            raise ValueError(f"workers must be at least 1, not {self.workers}.")
+        if self.num_gpus < 0:
+            raise ValueError(f"num_gpus cannot be negative, as {self.num_gpus} is.")
+        if (self.init_args or self.init_kwargs) and not self.is_class:
+            raise TypeError(f"init_args and init_kwargs are for a class with __call__, and {self.name} is not one.")
+
+    @property
+    def is_class(self) -> bool:
+        return inspect.isclass(self.target) and any("__call__" in vars(base) for base in self.target.__mro__)
+
+    @property
+    def name(self) -> str:
+        target = self.target
+        while isinstance(target, functools.partial):
+            target = target.func
+        return getattr(target, "__name__", type(target).__name__)
+
+    def build(self) -> Callable[..., Any]:
+        built: Callable[..., Any] = self.target(*self.init_args, **self.init_kwargs) if self.is_class else self.target
+        return built
+
+
+@dataclass(frozen=True)
+class Call(Stage):
+    """A stage around a function. With a `seed`, the function also takes a generator."""
+
+    verb: ClassVar[str]
+
+    function: Function
+    seed: int | None = None
+
+    @property
+    def pool(self) -> Pool:  # type: ignore[override]
+        function = self.function
+        return Pool(function.workers, function.executor, function.num_gpus, function.is_class)
+
+    @property
+    def random(self) -> bool:  # type: ignore[override]
+        return self.seed is not None
+
+    def describe(self) -> str:
+        if self.seed is None:
+            return f"{self.verb}({self.function.name})"
+        return f"{self.verb.replace('map', 'augment')}({self.function.name}, seed={self.seed})"
+
+    def build(self) -> Callable[..., Any]:
+        with self.blamed():
+            return self.function.build()
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Names this stage in whatever is raised inside."""
+        try:
+            yield
+        except FeedlineError as error:
+            error.args = (f"{self.describe()}: {error}",)
+            raise
+        except (Exception, SystemExit) as error:
+            raise StageError(f"{self.describe()} raised {type(error).__name__}: {error}") from error
+
+    def generators(self, place: Place) -> Iterator[np.random.Generator]:
+        """A generator for each row from this place on. It depends on the row's position, not on its block."""
+        *stream, first_row = place.position
+        bits = np.random.Philox(key=derive("augment", self.seed or 0, place.epoch, *stream))
+        generator, state = np.random.Generator(bits), bits.state
+        counter = state["state"]["counter"]
+        counter[-1] = first_row
+        while True:  # resetting one generator costs a tenth of making a new one
+            bits.state = state
+            yield generator
+            counter[-1] += 1

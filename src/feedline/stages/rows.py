@@ -1,0 +1,108 @@
+"""Stages that call a function on each row."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from feedline.core.block import Block, Columns, Items
+from feedline.core.errors import SchemaError, StageError
+from feedline.core.stage import Apply, Place, Stage
+from feedline.core.threads import check_stop
+from feedline.stages.calls import Call
+
+
+class Map(Call):
+    verb = "map"
+    row_wise = True
+
+    def open(self) -> Apply:
+        function = self.build()
+
+        def apply(block: Block, place: Place) -> Block:
+            with self.blamed():
+                if self.seed is None:
+                    return Items([function(row) for row in _rows(block)], _types(block))
+                return Items(list(map(function, _rows(block), self.generators(place))), _types(block))
+
+        return apply
+
+
+class FlatMap(Call):
+    verb = "flat_map"
+    row_wise = True
+    keeps_count = False
+
+    def open(self) -> Apply:
+        function = self.build()
+
+        def apply(block: Block, place: Place) -> Block:
+            made: list[Any] = []
+            with self.blamed():
+                for row in _rows(block):
+                    rows = function(row)
+                    if isinstance(rows, Mapping | str | bytes):
+                        raise StageError(f"it returned one {type(rows).__name__}. Return a list of rows, or use map.")
+                    made.extend(() if rows is None else rows)
+            return Items(made, _types(block))
+
+        return apply
+
+
+class Filter(Call):
+    verb = "filter"
+    row_wise = True
+    keeps_count = False
+
+    def open(self) -> Apply:
+        function = self.build()
+
+        def apply(block: Block, place: Place) -> Block:
+            with self.blamed():
+                keep = [bool(function(row)) for row in _rows(block)]
+            if isinstance(block, Items):
+                return Items([row for row, kept in zip(block.values, keep) if kept], block.like)
+            return Columns(block.table().filter(pa.array(keep)))
+
+        return apply
+
+    def schema(self, incoming: pa.Schema) -> pa.Schema:
+        return incoming
+
+
+@dataclass(frozen=True, eq=False)
+class Where(Stage):
+    """A filter that Arrow evaluates, with no Python for each row."""
+
+    condition: pc.Expression
+    keeps_count = False
+
+    def open(self) -> Apply:
+        def apply(block: Block, place: Place) -> Block:
+            table = block.table()
+            try:
+                return Columns(table.filter(self.condition))
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+                reason = str(error).partition("\n")[0]
+                raise SchemaError(
+                    f"{self.describe()}: {reason}. The columns: {', '.join(table.column_names)}."
+                ) from None
+
+        return apply
+
+    def describe(self) -> str:
+        return f"filter({self.condition})"
+
+
+def _rows(block: Block) -> Iterator[Any]:
+    for row in block.items():
+        check_stop()
+        yield row
+
+
+def _types(block: Block) -> pa.Schema | None:
+    return block.like if isinstance(block, Items) else block.table().schema
