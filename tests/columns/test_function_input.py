@@ -80,6 +80,13 @@ def test_lists_that_change_shape_still_reach_the_function():
     assert [row.tolist() for row in inputs.give(pa.table({"c": [[1], [2, 3]]}))["c"]] == [[1], [2, 3]]
 
 
+def test_a_batch_depends_on_the_sample_and_not_on_earlier_tables():
+    inputs = FunctionInput("numpy", pa.table({"x": [0.5]}))
+    inputs.give(pa.table({"x": ["text"], "c": [[1]]}).take([0, 0]))
+    batch = inputs.give(pa.table({"x": [None, None], "c": [[1, 2], [3, 4]]}))
+    assert (np.isnan(batch["x"]).all(), batch["c"].shape) == (True, (2, 2))
+
+
 def test_a_named_index_is_kept(table):
     result = run(lambda frame: frame.groupby("text")[["x"]].sum(), table, "pandas")
     assert result.to_pydict() == {"text": ["a", "c"], "x": [1.0, 3.0]}

@@ -14,6 +14,7 @@ from feedline.core.columns.formatter import check_batch_format
 from feedline.core.columns.options import FormOptions
 from feedline.core.columns.settling import Settler
 from feedline.core.columns.types import dimensions, is_spark_vector, kind_of
+from feedline.core.columns.widening import Conflict, widen
 from feedline.core.errors import SchemaError
 
 
@@ -73,7 +74,8 @@ class FunctionInput:
         self._settler = Settler(FormOptions())
         self._forms: dict[str, tuple[pa.DataType, forms.Form]] = {}
         if batch_format == "numpy":
-            self.give(sample)
+            for name, column in zip(sample.column_names, sample.columns):
+                self._settle(name, nesting.whole(column))
 
     def give(self, table: pa.Table) -> Any:
         if self.batch_format == "arrow":
@@ -99,9 +101,16 @@ class FunctionInput:
             return frames.is_series(value) and _same(value, frames.to_series(column))
         return value is batch.get(name) and _same(value, self._numpy(name, column, fresh=True))
 
+    def _settle(self, name: str, array: pa.Array) -> None:
+        if _is_dict(array.type):
+            for field, member in zip(array.type.names, array.flatten()):
+                self._settle(f"{name}.{field}", nesting.whole(member))
+        elif (form := self._settler.form(name, array)).settled:
+            self._forms[name] = array.type, form
+
     def _numpy(self, name: str, column: Any, fresh: bool = False) -> Any:
         array = nesting.whole(column)
-        if kind_of(array.type) == "struct" and not is_spark_vector(array.type) and array.type.num_fields:
+        if _is_dict(array.type):
             members = zip(array.type.names, array.flatten())
             return {field: self._numpy(f"{name}.{field}", member, fresh) for field, member in members}
         cut = forms.Cut(1, len(array), fresh, lambda _, arrays: arrays)
@@ -111,15 +120,29 @@ class FunctionInput:
             return Unreadable(array, str(error))
 
     def _form(self, name: str, array: pa.Array) -> forms.Form:
+        """The sample's form, unless these values do not fit it: a function has no pad= to mend that with.
+
+        Nothing is remembered between calls, since which tables a worker has seen is a matter of timing.
+        """
         type, form = self._forms.get(name, (None, None))
-        if form is None or not form.settled or dimensions(type)[1] != dimensions(array.type)[1]:
-            form = self._settler.form(name, array)
-            self._forms[name] = array.type, form
-        elif isinstance(form, forms.Dense):
-            shape = nesting.unnest(forms.as_lists(array.drop_null(), name)).shape()
-            if shape != form.shape and array.null_count < len(array):
-                return self._settler.form(name, array)  # a function has no pad= to mend this with
+        if form is None or not _holds(type, array.type):
+            return self._settler.form(name, array)
+        if isinstance(form, forms.Dense) and array.null_count < len(array):
+            present = array.drop_null() if array.null_count else array
+            if nesting.unnest(forms.as_lists(present, name)).shape() != form.shape:
+                return self._settler.form(name, array)
         return form
+
+
+def _is_dict(type: pa.DataType) -> bool:
+    return kind_of(type) == "struct" and type.num_fields > 0 and not is_spark_vector(type)
+
+
+def _holds(settled: pa.DataType, later: pa.DataType) -> bool:
+    try:
+        return bool(later == settled or dimensions(widen([settled, later]))[1] == dimensions(settled)[1])
+    except Conflict:
+        return False
 
 
 def _same(value: Any, original: Any) -> bool:
