@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from feedline.core import columns as column_tools
 from feedline.core.digest import digest
-from feedline.core.errors import SchemaError
 from feedline.core.files import File, Paths, list_files
+from feedline.core.files.partitions import partition_types, partition_value
 from feedline.core.once import forget, once
 from feedline.core.sizes import parse_size
 from feedline.core.source import Skipped, Source, Split
@@ -49,6 +49,8 @@ class FileSource(Source):
             raise ValueError(f'on_error must be "raise" or "skip", not {on_error!r}.')
         self.files = list_files(paths, filesystem, storage_options)
         self.columns = [columns] if isinstance(columns, str) else None if columns is None else list(columns)
+        if self.columns is not None and len(set(self.columns)) < len(self.columns):
+            raise ValueError(f"columns names a column twice: {self.columns}.")
         stated = {field.name: field.type for field in schema} if isinstance(schema, pa.Schema) else schema or {}
         self.types = {name: column_tools.as_type(spec) for name, spec in stated.items()}
         self.split_size = None if split_size is None else parse_size(split_size, "split_size")
@@ -74,11 +76,19 @@ class FileSource(Source):
         return {}
 
     @once
+    def column_types(self) -> dict[str, pa.DataType]:
+        """Every column that could be chosen. One that the files hold wins over a folder of the same name."""
+        stored = {field.name: field.type for field in self.stored_schema()}
+        return (
+            stored
+            | {key: type_ for key, type_ in partition_types(self.files).items() if key not in stored}
+            | self.types
+        )
+
+    @once
     def schema(self) -> pa.Schema:
-        types = {field.name: field.type for field in self.stored_schema()} | self.types
-        for name in self.columns or ():
-            if name not in types:
-                raise SchemaError(f"{self.describe()} has no column {name!r}. Its columns: {', '.join(types)}.")
+        types = self.column_types()
+        column_tools.require_columns(self.columns or (), list(types), self.describe())
         return pa.schema([(name, types[name]) for name in (types if self.columns is None else self.columns)])
 
     @once
@@ -89,7 +99,16 @@ class FileSource(Source):
 
     def read(self, split: Split) -> Iterator[pa.Table | Skipped]:
         for part in self.decode(split):
-            yield part if isinstance(part, Skipped) else column_tools.conform(part, self.schema(), self.locate(split))
+            yield part if isinstance(part, Skipped) else self.complete(part, self.schema(), split)
+
+    def complete(self, table: pa.Table, schema: pa.Schema, split: Split) -> pa.Table:
+        """Decoded rows in exactly the columns of `schema`, with those that their file's folders give."""
+        file = self.file_of(split)
+        for key, _ in file.partitions:
+            if (at := schema.get_field_index(key)) >= 0 and table.schema.get_field_index(key) < 0:
+                column = pa.repeat(partition_value(file, key, schema.field(at).type), table.num_rows)
+                table = table.append_column(key, column) if table.num_columns else pa.table({key: column})
+        return column_tools.conform(table, schema, self.locate(split))
 
     def select(self, names: Sequence[str]) -> Source | None:
         if self.columns is not None and not set(names) <= set(self.columns):
@@ -119,7 +138,7 @@ class FileSource(Source):
         options = {"columns": self.columns, "schema": types, "split_size": self.split_size, "skip": self.skip}
         return {
             "format": self.format,
-            "files": [[file.name.rpartition("/")[2], file.size, file.partitions] for file in self.files],
+            "files": [[file.name.rpartition("/")[2], file.size, dict(file.partitions)] for file in self.files],
             "reader options": options | self.settings(),
         }
 

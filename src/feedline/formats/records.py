@@ -12,6 +12,7 @@ from feedline._native import Damage
 from feedline.core.columns import table_size
 from feedline.core.errors import DataError
 from feedline.core.files import File
+from feedline.core.files.readahead import ReadAhead
 from feedline.core.once import once
 from feedline.core.parallel import parallel_map
 from feedline.core.sizes import GIB, MIB, format_size
@@ -115,7 +116,7 @@ class RecordSource(FileSource):
             return
         start, stop = self._cut(number, part), self._cut(number, part + 1)
         if start < stop:
-            yield from self._decode(file, memoryview(file.read(start, stop)).cast("B"), start)
+            yield from self._decode(file, self._read_ahead().read(file, start, stop), start)
 
     def prepare(self) -> None:
         super().prepare()
@@ -150,6 +151,10 @@ class RecordSource(FileSource):
     def _indexes(self) -> dict[int, Index]:
         return {}
 
+    @once
+    def _read_ahead(self) -> ReadAhead:
+        return ReadAhead()
+
     def _scan(self, file: File, known: list[Entry]) -> Iterator[Entry]:
         if self.codec(file):
             yield 0, sum(rows for _, _, rows in self.runs(file, SPLIT_SIZE))
@@ -159,7 +164,7 @@ class RecordSource(FileSource):
             stop, rows = min((part + 1) * step, file.size), 0
             if start < stop:
                 found = self.boundary(file, stop) if stop < file.size else stop
-                data = memoryview(file.read(start, found or stop)).cast("B")
+                data = self._read_ahead().scan(file, start, found or stop)
                 length, rows = self._frame(file, data, start, final=found is not None)
                 start += length
             yield start, rows

@@ -2,56 +2,197 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Unpack
+from collections.abc import Iterator, Sequence
+from typing import Any, Unpack
 
 import pyarrow as pa
-import pyarrow.parquet as pq
+import pyarrow.compute as pc
 
 from feedline.core.columns import merge_schemas
+from feedline.core.errors import DataError, SchemaError
 from feedline.core.files import Paths
+from feedline.core.files.partitions import partition_types
 from feedline.core.once import once
-from feedline.core.sizes import BLOCK_SIZE, KIB
-from feedline.core.source import Split
+from feedline.core.source import Skipped, Split
 from feedline.formats.base import FileSource, ReadOptions
+from feedline.formats.parquet import vectors
+from feedline.formats.parquet.estimates import block_rows, decoded_sizes
+from feedline.formats.parquet.filters import RowFilter, folder_cases, group_cases
+from feedline.formats.parquet.footers import MAGIC, Footer, Footers, Layout, Unreadable
+from feedline.formats.parquet.groups import GroupError, damaged_column, decode_exactly
 
 
 class ParquetSource(FileSource):
-    """Parquet files, read by row group. Only the chosen columns are fetched and decoded."""
+    """Read Parquet files by row group, fetching and decoding only the chosen columns.
+
+        fl.read_parquet("s3://bucket/events/", columns=["x", "label"])
+        fl.read_parquet("events/", filter=pc.field("year") >= 2020)
+        fl.read_parquet("events/", filter=[("year", ">=", 2020), ("country", "in", ["NL", "BE"])])
+
+    `filter` may use columns that are not chosen. It passes over the `key=value` folders and the row groups that
+    cannot match, and makes the row count unknown until the rows are read. `split_size` has no effect.
+    """
 
     format = "parquet"
 
-    def __init__(self, paths: Paths, **options: Unpack[ReadOptions]) -> None:
+    def __init__(
+        self, paths: Paths, *, filter: pc.Expression | Sequence[Any] | None = None, **options: Unpack[ReadOptions]
+    ) -> None:
         super().__init__(paths, **options)
+        self._filter = None if filter is None else RowFilter(filter)
+        self._all_footers = Footers(self.files)
+        self.known_counts = self.known_counts and filter is None
 
     @staticmethod
     def recognises(name: str, head: bytes) -> bool:
-        return head.startswith(b"PAR1")
+        return head.startswith((MAGIC, b"PARE\x15")) or name.lower().endswith((".parquet", ".parq", ".pq"))
 
-    @once
-    def _footers(self) -> list[pq.FileMetaData]:
-        return [pq.read_metadata(file.name) for file in self.files]
+    def settings(self) -> dict[str, Any]:
+        return {"filter": self._filter.identity()} if self._filter else {}
+
+    def locate(self, split: Split) -> str:
+        return self.file_of(split).name + ("" if split.key[1] is None else f", row group {split.key[1]:,}")
 
     @once
     def stored_schema(self) -> pa.Schema:
-        return merge_schemas([(f.name, m.schema.to_arrow_schema()) for f, m in zip(self.files, self._footers())])
+        footers = [footer for footer in self._footers().values() if isinstance(footer, Footer)]
+        examples: dict[Layout, Footer] = {}
+        for footer in footers:
+            examples.setdefault(footer.layout, footer)
+        tensors: dict[str, pa.DataType | None] = {}
+
+        def type_of(field: pa.Field) -> pa.DataType:
+            if not self._may_read(field.name):  # so that it cannot be in conflict
+                return pa.null()
+            if field.name in self.types or not vectors.is_vector(field.type):
+                return self.types.get(field.name, field.type)
+            if field.name not in tensors:
+                tensors[field.name] = vectors.tensor_type(footers, field.name)
+            return tensors[field.name] or field.type
+
+        parts = [
+            (one.file.name, [(field.name, type_of(field)) for field in one.layout.schema]) for one in examples.values()
+        ]
+        return merge_schemas([(name, pa.schema(columns)) for name, columns in parts])
 
     @once
     def splits(self) -> list[Split]:
-        width = sum(
-            f.type.byte_width if pa.types.is_primitive(f.type) and f.type != pa.bool_() else 16 for f in self.schema()
-        )
-        return [
-            Split((number, group), rows, rows * width)
-            for number, footer in enumerate(self._footers())
-            for group in range(footer.num_row_groups)
-            if (rows := footer.row_group(group).num_rows)
+        footers = self._footers()
+        groups = {
+            (number, group): (footer, group)
+            for number, footer in footers.items()
+            if isinstance(footer, Footer)
+            for group in range(footer.metadata.num_row_groups)
+            if footer.metadata.row_group(group).num_rows
+        }
+        if self._filter:
+            cases = [group_cases(*group, self._filter_inputs()) for group in groups.values()]
+            possible = self._filter.possible(self._filter_inputs(), cases)
+            groups = {key: group for (key, group), kept in zip(groups.items(), possible) if kept}
+        sizes = decoded_sizes(list(groups.values()), self._decoded())
+        splits = [
+            Split(key, footer.metadata.row_group(group).num_rows, size)
+            for (key, (footer, group)), size in zip(groups.items(), sizes)
         ]
+        # How many rows an unreadable file held is unknown; it counts as one.
+        skipped = [Split((number, None), 1, 1) for number, footer in footers.items() if isinstance(footer, Unreadable)]
+        return sorted(splits + skipped, key=lambda split: split.key[0])
 
-    def decode(self, split: Split) -> Iterator[pa.Table]:
+    def read(self, split: Split) -> Iterator[pa.Table | Skipped]:
+        if self._filter is None:
+            yield from super().read(split)
+            return
+        for part in self.decode(split):
+            if isinstance(part, Skipped):
+                yield part
+                continue
+            table = self.complete(part, self._decoded(), split)
+            table = self._filter.apply(table, self._filter_inputs(), self.schema().names, self.locate(split))
+            if table.num_rows:
+                yield table
+
+    def decode(self, split: Split) -> Iterator[pa.Table | Skipped]:
+        footer, group, where = self._footers()[split.key[0]], split.key[1], self.locate(split)
         assert split.rows is not None and split.size is not None
-        blocks = 2 * round(split.size / BLOCK_SIZE / 2) or 1
-        footer = self._footers()[split.key[0]]
-        with pq.ParquetFile(self.file_of(split).name, metadata=footer, pre_buffer=False, buffer_size=256 * KIB) as file:
-            for batch in file.iter_batches(-(-split.rows // blocks), [split.key[1]], self.wanted().names, False):
-                yield pa.Table.from_batches([batch])
+        if isinstance(footer, Unreadable):
+            yield Skipped(split.rows)
+            return
+        (schema, dense), rows, done = self._columns_in(footer.layout), block_rows(split.rows, split.size), 0
+        try:
+            for table in decode_exactly(footer, group, schema, rows, where):
+                for field in dense:
+                    column = vectors.densify(table[field.name], field.type, field.name, where)
+                    table = table.set_column(table.schema.get_field_index(field.name), field.name, column)
+                done += table.num_rows
+                yield table
+        except GroupError as error:
+            if not self.skip:
+                name = damaged_column(footer, group, schema.names, rows)
+                raise DataError(
+                    f"{where}{f', column {name!r}' if name else ''}: {error}. "
+                    'Pass on_error="skip" to skip and count the rest of a damaged row group.'
+                ) from None
+            yield Skipped(split.rows - done)
+
+    @once
+    def _footers(self) -> dict[int, Footer | Unreadable]:
+        """Those of the files that may hold rows, by their numbers."""
+        filled = [number for number, file in enumerate(self.files) if file.size]
+        if not filled:
+            raise DataError(f"{self.describe()}: the files are empty, without even a Parquet footer.")
+        footers = self._all_footers.of(self._in_matching_folders(filled))
+        unreadable = [footer for footer in footers.values() if isinstance(footer, Unreadable)]
+        if unreadable and not self.skip:
+            raise unreadable[0].error()
+        if len(unreadable) == len(footers):
+            raise DataError(
+                f"{self.describe()}: no file can be read. {unreadable[0].file.name} {unreadable[0].reason}."
+            )
+        return footers
+
+    def _in_matching_folders(self, numbers: list[int]) -> list[int]:
+        """Leaves out files that their folders rule out, before their footers are read. One stays, for its columns."""
+        if self._filter is None or not (keys := partition_types(self.files)):
+            return numbers
+        first = self._all_footers.of(numbers[:1])[numbers[0]]
+        if isinstance(first, Unreadable):
+            return numbers
+        stored = dict(zip(first.layout.schema.names, first.layout.schema.types))
+        try:
+            inputs = self._filter.inputs(keys | stored | self.types, self.describe())
+        except SchemaError:  # it may fit once all the files' columns are known
+            return numbers
+        fields = [field for field in inputs if field.name in keys and field.name not in stored]
+        folders = {self.files[number].partitions: self.files[number] for number in numbers}
+        possible = self._filter.possible(inputs, [folder_cases(file, fields) for file in folders.values()])
+        kept = {partitions for partitions, may in zip(folders, possible) if may}
+        return [number for number in numbers if number == numbers[0] or self.files[number].partitions in kept]
+
+    def _may_read(self, name: str) -> bool:
+        return self.columns is None or name in self._chosen() or bool(self._filter and name in self._filter.text)
+
+    @once
+    def _chosen(self) -> frozenset[str]:
+        return frozenset(self.columns or ())
+
+    @once
+    def _filter_inputs(self) -> pa.Schema:
+        return self._filter.inputs(self.column_types(), self.describe()) if self._filter else pa.schema([])
+
+    @once
+    def _decoded(self) -> pa.Schema:
+        """The chosen columns, then those that only the filter needs."""
+        chosen = self.schema()
+        return pa.schema([*chosen, *(field for field in self._filter_inputs() if field.name not in chosen.names)])
+
+    @once
+    def _plans(self) -> dict[Layout, tuple[pa.Schema, list[pa.Field]]]:
+        return {}
+
+    def _columns_in(self, layout: Layout) -> tuple[pa.Schema, list[pa.Field]]:
+        """The columns to decode from files of one layout, and the Spark vectors among them that are to be dense."""
+        if layout not in self._plans():
+            fields = [field for field in self._decoded() if field.name in layout.leaves]
+            stored = [field for field in fields if vectors.is_vector(layout.schema.field(field.name).type)]
+            self._plans()[layout] = pa.schema(fields), [field for field in stored if not pa.types.is_struct(field.type)]
+        return self._plans()[layout]

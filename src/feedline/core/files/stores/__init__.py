@@ -1,0 +1,1 @@
+"""The places that hold files, a module per kind."""

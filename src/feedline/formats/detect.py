@@ -1,0 +1,59 @@
+"""Telling which format some files are in."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from feedline.core.errors import DataError
+from feedline.core.files import File, Paths, list_files
+from feedline.core.parallel import parallel_map
+from feedline.core.sizes import KIB
+from feedline.formats.base import FileSource
+
+_HEAD_SIZE = 16 * KIB
+_SAMPLE_FILES = 8
+
+
+def detect(
+    paths: Paths,
+    formats: Mapping[str, type[FileSource]],
+    filesystem: Any = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> str:
+    """The name of the first of `formats` that recognises the files. Pass listed files to list them only once."""
+    files = list_files(paths, filesystem, storage_options)
+    sample = _sample([file for file in files if file.size] or files)
+    heads = list(zip(sample, parallel_map(_head, sample, any(file.remote for file in sample))))
+    examples: dict[str | None, File] = {}
+    # A part without content, compressed or not, has a say only if all are like it.
+    for file, head in [pair for pair in heads if pair[1].strip()] or heads:
+        name = next((name for name, source in formats.items() if source.recognises(file.name, head)), None)
+        examples.setdefault(name, file)
+    if len(examples) > 1:
+        found = " and ".join(f"{file.name} is {name or 'of no known format'}" for name, file in examples.items())
+        raise DataError(
+            f"The files are not all of one format: {found}. "
+            'Choose some with a glob such as "folder/*.csv", or pass format= if they are all alike.'
+        )
+    ((name, file),) = examples.items()
+    if name is None:
+        raise DataError(
+            f"Cannot tell the format of {file.name}. Pass format= as one of {', '.join(map(repr, formats))}, "
+            "or read it with a function of your own: read_files(reader=) or read_text(parse=)."
+        )
+    return name
+
+
+def _sample(files: Sequence[File]) -> list[File]:
+    """Files from across the list, and one with each ending."""
+    endings: dict[str, File] = {}
+    for file in files:
+        suffixes = file.name.rpartition("/")[2].split(".")[1:][-2:]
+        endings.setdefault(".".join(suffix for suffix in suffixes if suffix.isalpha()), file)
+    spread = [*files[:: -(-len(files) // _SAMPLE_FILES)], files[-1]]
+    return list(dict.fromkeys([*spread, *list(endings.values())[: 4 * _SAMPLE_FILES]]))
+
+
+def _head(file: File) -> bytes:
+    return next(file.stream(_HEAD_SIZE, file.codec), b"")

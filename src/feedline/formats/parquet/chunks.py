@@ -1,0 +1,133 @@
+"""The bytes of one row group's column chunks, as a file that Arrow can decode from."""
+
+from __future__ import annotations
+
+import bisect
+import io
+import mmap
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from feedline.core.files import File, background
+from feedline.core.sizes import KIB, MIB
+from feedline.formats.parquet.footers import Footer, open_reader
+
+SMALL_GROUP_SIZE = 16 * MIB
+"""Chosen columns of up to this many stored bytes are fetched at once. Larger ones are streamed."""
+
+_REQUEST_SIZE = 4 * MIB
+_WASTE = 0.04
+_BUFFER_SIZE = 128 * KIB
+_STREAM_WINDOW = 8 * MIB
+_HEADER_SLACK = 100  # early parquet-mr left the dictionary page's header out of a chunk's size
+_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
+
+Span = tuple[int, int]
+
+
+@contextmanager
+def open_group(
+    footer: Footer, group: int, leaves: Sequence[int], int96_unit: str = "us", peek: bool = False
+) -> Iterator[tuple[pq.ParquetReader, bool]]:
+    """A reader for these chunks of a row group, and whether they are all in memory. The caller checks the file."""
+    file, buffer_size = footer.file, _BUFFER_SIZE
+    if not file.remote:
+        source = pa.OSFile(os.fsencode(file.entry.path))
+    else:
+        spans = sorted(_span(footer.metadata.row_group(group).column(leaf), file.size) for leaf in leaves)
+        if peek or sum(stop - start for start, stop in spans) > SMALL_GROUP_SIZE:
+            source = pa.PythonFile(_Streamed(file, spans, 0 if peek else _STREAM_WINDOW), "r")
+        else:
+            source, buffer_size = _fetched(file, spans), 0
+    with source:
+        reader = open_reader(source, int96_unit, metadata=footer.metadata, pre_buffer=False, buffer_size=buffer_size)
+        yield reader, not buffer_size
+
+
+def _span(chunk: pq.ColumnChunkMetaData, file_size: int) -> Span:
+    start = chunk.data_page_offset
+    if chunk.has_dictionary_page and 0 < chunk.dictionary_page_offset < start:
+        start = chunk.dictionary_page_offset
+    if not 0 <= start <= start + chunk.total_compressed_size <= file_size:
+        raise pa.ArrowInvalid("a column chunk lies outside the file")
+    return start, start + chunk.total_compressed_size
+
+
+def _requests(spans: Sequence[Span]) -> list[Span]:
+    """Few ranges that cover the spans, with little between them fetched in vain."""
+    joined: list[Span] = []
+    for start, stop in spans:
+        if joined and start - joined[-1][1] <= _WASTE * (stop - start):
+            start, stop = joined[-1][0], max(joined.pop()[1], stop)
+        joined.append((start, stop))
+    return [(at, min(at + _REQUEST_SIZE, stop)) for start, stop in joined for at in range(start, stop, _REQUEST_SIZE)]
+
+
+def _fetched(file: File, spans: Sequence[Span]) -> pa.NativeFile:
+    """The spans at their own offsets in memory that is otherwise never touched, so that Arrow needs no Python."""
+    requests = _requests([(start, min(stop + _HEADER_SLACK, file.size)) for start, stop in spans])
+    others = [background.start(file.fetch, *request) for request in requests[1:]]
+    memory = mmap.mmap(-1, file.size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
+    for number, (start, stop) in enumerate(requests):
+        memory[start:stop] = others[number - 1].result() if number else file.fetch(start, stop)
+    return pa.BufferReader(pa.py_buffer(memory))
+
+
+class _Streamed(io.RawIOBase):
+    """Fetches each column a piece ahead of Arrow, which reads them in turn, each from its start to its end."""
+
+    def __init__(self, file: File, spans: Sequence[Span], window: int) -> None:
+        self._file, self._position = file, 0
+        self._pieces: list[Span] = []
+        self._fetches: dict[int, Future[pa.Buffer]] = {}
+        self._firsts: set[int] = set()
+        total = sum(stop - start for start, stop in spans) or 1
+        for start, stop in spans:
+            step = min(max(window * (stop - start) // total, 2 * _BUFFER_SIZE), _REQUEST_SIZE)
+            self._firsts.add(len(self._pieces))
+            self._pieces += [(at, min(at + step, stop)) for at in range(start, stop, step)]
+        self._ahead = bool(window)
+        for number in self._firsts:
+            self._request(number)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._file.size)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        start, stop = self._position, min(self._position + size, self._file.size)
+        first, last = (bisect.bisect(self._pieces, (at, sys.maxsize)) - 1 for at in (start, stop - 1))
+        for number in range(max(first, 0), last + 1 + (self._ahead and last + 1 not in self._firsts)):
+            self._request(number)
+        parts, number = [], first
+        while self._position < stop:
+            if 0 <= number < len(self._pieces) and self._pieces[number][0] <= self._position < self._pieces[number][1]:
+                at, end = self._pieces[number]
+                fetch = self._fetches.pop(number) if stop >= end else self._fetches[number]
+                parts.append(fetch.result()[self._position - at : stop - at])
+            else:  # the slack after a chunk
+                parts.append(self._file.fetch(self._position, stop))
+            self._position, number = self._position + len(parts[-1]), number + 1
+        return b"".join(parts)
+
+    def close(self) -> None:
+        for fetch in self._fetches.values():
+            fetch.cancel()
+        self._fetches.clear()
+        super().close()
+
+    def _request(self, number: int) -> None:
+        if number < len(self._pieces) and number not in self._fetches:
+            self._fetches[number] = background.start(self._file.fetch, *self._pieces[number])

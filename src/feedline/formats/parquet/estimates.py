@@ -1,0 +1,89 @@
+"""How many bytes a row group takes once decoded. Stored sizes mislead: a dictionary keeps a long string once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from feedline.core.sizes import BLOCK_SIZE
+from feedline.formats.parquet.footers import Footer
+from feedline.formats.parquet.groups import peek
+
+_WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 8, "BYTE_ARRAY": 4}
+_SHARING_ENCODINGS = frozenset({"PLAIN_DICTIONARY", "RLE_DICTIONARY", "DELTA_BYTE_ARRAY"})
+_ABSENT_WIDTH = 8
+
+Group = tuple[Footer, int]
+
+
+def decoded_sizes(groups: Sequence[Group], schema: pa.Schema) -> list[int]:
+    """An estimate for each row group, from its footer and from a few rows of one group where strings are shared."""
+    widths = {field.name: _width(field.type) for field in schema}
+    fixed = sum(width for width in widths.values() if width is not None)
+    varying = [name for name, width in widths.items() if width is None]
+    stated = [{name: _stated_size(footer, group, name) for name in varying} for footer, group in groups]
+    sampled = _sampled_widths(groups, stated, varying)
+    sizes = []
+    for (footer, group), columns in zip(groups, stated):
+        rows = footer.metadata.row_group(group).num_rows
+        rest = sum(max(size, sampled.get(name, 0) * rows if shared else 0) for name, (size, shared) in columns.items())
+        sizes.append(max(round(fixed * rows + rest), rows))
+    return sizes
+
+
+def block_rows(rows: int, size: int) -> int:
+    """The rows per block that cut a row group into one block, or an even number of equal ones, of about BLOCK_SIZE."""
+    blocks = 1 if size < 1.5 * BLOCK_SIZE else 2 * round(size / BLOCK_SIZE / 2)
+    return -(-rows // blocks)
+
+
+def _width(type_: pa.DataType) -> float | None:
+    """The bytes of every value of a type, if they are all the same."""
+    type_ = getattr(type_, "storage_type", type_)
+    if pa.types.is_fixed_size_list(type_):
+        member = _width(type_.value_type)
+        return None if member is None else member * type_.list_size
+    fixed = pa.types.is_primitive(type_) or pa.types.is_decimal(type_) or pa.types.is_fixed_size_binary(type_)
+    return 0 if pa.types.is_null(type_) else max(type_.bit_width / 8, 1) if fixed else None
+
+
+def _stated_size(footer: Footer, group: int, name: str) -> tuple[float, bool]:
+    """What the footer tells of a column's size, and whether shared strings may make it larger."""
+    chunks, size, shared = footer.metadata.row_group(group), 0.0, False
+    if name not in footer.layout.leaves:
+        return _ABSENT_WIDTH * chunks.num_rows, False
+    for leaf in footer.layout.leaves[name]:
+        chunk = chunks.column(leaf)
+        kind = chunk.physical_type
+        size += chunk.num_values * (_WIDTHS.get(kind) or footer.metadata.schema.column(leaf).length)
+        if kind == "BYTE_ARRAY":
+            shares = not _SHARING_ENCODINGS.isdisjoint(chunk.encodings)
+            size += max(chunk.total_uncompressed_size, _by_statistics(chunk) if shares else 0)
+            shared |= shares
+    return size, shared
+
+
+def _by_statistics(chunk: pq.ColumnChunkMetaData) -> float:
+    """The least and the greatest string are samples that cost nothing; the shorter is less likely an outlier."""
+    stats = chunk.statistics
+    if stats is None or not stats.has_min_max:
+        return 0
+    return float(min(len(stats.min_raw), len(stats.max_raw)) * (chunk.num_values - (stats.null_count or 0)))
+
+
+def _sampled_widths(
+    groups: Sequence[Group], stated: Sequence[dict[str, tuple[float, bool]]], names: Sequence[str]
+) -> dict[str, float]:
+    """Bytes per row in the first rows of the group whose shared strings take the most room."""
+    if not groups or not names:
+        return {}
+    largest = max(range(len(groups)), key=lambda at: sum(size for size, shared in stated[at].values() if shared))
+    shared = [name for name in names if stated[largest][name][1]]
+    sample = next(peek(*groups[largest], shared), None)
+    if sample is None:
+        return {}
+    # A dictionary column brings its whole dictionary, however few rows are read.
+    plain = [field.name for field in sample.schema if not pa.types.is_dictionary(field.type)]
+    return {name: sample[name].nbytes / sample.num_rows for name in plain}
