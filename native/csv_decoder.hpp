@@ -84,7 +84,7 @@ class Decoder {
   }
 
  private:
-  static constexpr size_t kFirstRows = 32, kQuotedText = 60;
+  static constexpr size_t kFirstRows = 32, kQuotedText = 60, kShortField = 32;
 
   // Extrapolates from the rows so far, so that buffers are usually allocated twice, whatever their size.
   size_t more_rows(size_t done, size_t total) const {
@@ -122,62 +122,70 @@ class Decoder {
   }
 
   void make_columns() {
-    // The quick parsers look for neither delimiters nor null tokens inside what reads as a number.
-    auto in_number = [&](int byte) { return byte == plan_.decimal || byte == '-' || (byte >= '0' && byte <= '9'); };
-    bool quick = !in_number(dialect_.delimiter) && !in_number(dialect_.quote);
+    bool quick = true;  // unless a number, such as -999, stands for null
     double number;
     for (const std::string& token : plan_.nulls.tokens)
       quick &= !(parse_float(token, plan_.decimal, true, number) && std::isfinite(number));
     for (const ColumnPlan& column : plan_.columns)
       out_.columns.push_back({column.kind, column.stated, quick ? column.kind : Kind::Skip, {}, {}, {}});
+    ends_.resize(plan_.columns.size() + 16);
   }
 
-  // The quick parsers need a line break after the record, and room to read past it.
   Record padded(const Record& record, std::string_view data) {
     if (static_cast<size_t>(data.data() + data.size() - record.end) > kLookAhead) return record;
     last_record_.assign(record.start, record.end).append(kLookAhead + 1, '\n');
-    return {last_record_.data(), last_record_.data() + (record.end - record.start), record.open};
+    return {last_record_.data(), last_record_.data() + (record.end - record.start), record.quoted, record.open};
   }
 
-  bool read_row(const Record record) {
-    const size_t row = out_.rows;
-    const char delimiter = dialect_.delimiter, decimal = plan_.decimal;
+  // Notes where each field ends and returns their count: too many if the record is malformed or cannot fit.
+  size_t split(const Record& record) {
+    const size_t size = record.end - record.start, limit = out_.columns.size();
+    if (size > INT32_MAX) return limit + 1;
+    if (!record.quoted && size < kShortField * limit)
+      return quick_split(record.start, size, dialect_.delimiter, ends_.data(), limit);
+    size_t count = 0;
+    for (const char* at = record.start; count < limit;) {
+      Field field = read_field(at, record.end, dialect_, scratch_);
+      if (field.malformed) break;
+      ends_[count++] = field.end - record.start;
+      if (field.end == record.end) return count;
+      at = field.end + 1;
+    }
+    return limit + 1;
+  }
+
+  __attribute__((noinline)) bool read_row(const Record record) {
+    const size_t row = out_.rows, width = split(record);
+    if (width < plan_.least_width || width > out_.columns.size()) return false;
+    const char decimal = plan_.decimal;
     const char* at = record.start;
-    Column *const first = out_.columns.data(), *const last = first + out_.columns.size();
-    for (Column* column = first; column != last; ++column) {
-      const char* stop = nullptr;
+    Column* column = out_.columns.data();
+    for (const uint32_t *end = ends_.data(), *last = end + width; end != last; ++end, ++column) {
+      const char* stop = record.start + *end;
+      bool done = column->kind == Kind::Skip;
       if (column->quick == Kind::Integer) {
-        stop = quick_integer(at, column->values.data<int64_t>()[row]);
+        done = quick_integer(at, stop - at, column->values.data<int64_t>()[row]);
       } else if (column->quick == Kind::Float) {
-        stop = quick_float(at, decimal, column->values.data<double>()[row]);
+        done = quick_float(at, stop - at, decimal, column->values.data<double>()[row]);
       }
-      if (!stop || (*stop != delimiter && stop != record.end)) {
-        stop = read_any(*column, at, record.end);
-        if (!stop) return false;
-      }
-      if (stop == record.end) return finish_row(column + 1 - first);
+      if (!done && !read_any(*column, at, stop)) return false;
       at = stop + 1;
     }
-    return false;
-  }
-
-  bool finish_row(size_t width) {
-    if (width < plan_.least_width) return false;
-    for (; width < out_.columns.size(); ++width)
-      if (out_.columns[width].has_values()) store_null(out_.columns[width]);
+    for (size_t absent = width; absent < out_.columns.size(); ++absent)
+      if (out_.columns[absent].has_values()) store_null(out_.columns[absent]);
     return true;
   }
 
-  // Any field of any kind. Returns its end, or null after noting the fault.
-  __attribute__((noinline)) const char* read_any(Column& column, const char* at, const char* end) {
-    Field field = read_field(at, end, dialect_, scratch_);
-    if (field.malformed) return nullptr;
-    if (column.kind == Kind::Skip) return field.end;
+  // Any field of any kind. False after noting the fault.
+  __attribute__((noinline)) bool read_any(Column& column, const char* at, const char* stop) {
+    bool plain = at == stop || (*at != ' ' && *at != dialect_.quote);
+    Field field = plain ? Field{{at, static_cast<size_t>(stop - at)}, stop, false, false}
+                        : read_field(at, stop, dialect_, scratch_);
     std::optional<Problem> problem = store(column, field);
-    if (!problem) return field.end;
+    if (!problem) return true;
     size_t index = &column - out_.columns.data();
     fault_ = Fault{*problem, 0, index, std::string(field.text.substr(0, kQuotedText))};
-    return nullptr;
+    return false;
   }
 
   std::optional<Problem> store(Column& column, const Field& field) {
@@ -237,6 +245,7 @@ class Decoder {
   // A record of the wrong shape also puts values in the wrong columns, so its shape is the cause to report.
   Fault explain(const Record& record) const {
     if (record.open) return {Problem::OpenQuote};
+    if (record.end - record.start > INT32_MAX) return {Problem::TooLong};
     Shape shape = shape_of(record, dialect_);
     if (shape.malformed) return {Problem::StrayQuote};
     if (shape.width < plan_.least_width || shape.width > plan_.columns.size()) return {Problem::Width, 0, shape.width};
@@ -249,6 +258,7 @@ class Decoder {
   Decoded out_;
   size_t capacity_ = 0;
   Fault fault_{Problem::Misfit};
+  std::vector<uint32_t> ends_;
   std::string scratch_, last_record_;
 };
 

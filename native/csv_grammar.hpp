@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <string>
@@ -20,7 +21,7 @@ struct Dialect {
 
 // The records that are not rows.
 struct Filter {
-  std::string header;  // empty where no header can repeat
+  std::string header;            // empty where no header can repeat
   bool keep_delimiters = false;  // `,,,`
   bool keep_blank = false;
 };
@@ -37,14 +38,23 @@ inline uint64_t load_word(const char* at) {
 
 constexpr uint64_t each_byte(uint8_t byte) { return 0x0101010101010101u * byte; }
 
-// The first `byte`, or `end`. Most fields are too short to repay a call to memchr.
-inline const char* find_near(const char* at, const char* end, char byte) {
-  for (int words = 0; words < 4 && end - at >= 8; ++words, at += 8) {
-    uint64_t word = load_word(at) ^ each_byte(byte);
-    if (uint64_t hits = (word - each_byte(1)) & ~word & each_byte(0x80)) return at + __builtin_ctzll(hits) / 8;
-  }
+// The top bit of each byte of `word` that is `byte`.
+inline uint64_t bytes_equal(uint64_t word, char byte) {
+  word ^= each_byte(byte);
+  return ~(((word & each_byte(0x7F)) + each_byte(0x7F)) | word) & each_byte(0x80);
+}
+
+// The first `byte`, or `end`.
+inline const char* find_far(const char* at, const char* end, char byte) {
   const void* found = at < end ? std::memchr(at, byte, end - at) : nullptr;
   return found ? static_cast<const char*>(found) : end;
+}
+
+// The same within a record: most fields are too short to repay a call to memchr.
+inline const char* find_near(const char* at, const char* end, char byte) {
+  for (int words = 0; words < 4 && end - at >= 8; ++words, at += 8)
+    if (uint64_t hits = bytes_equal(load_word(at), byte)) return at + __builtin_ctzll(hits) / 8;
+  return find_far(at, end, byte);
 }
 
 // The quote that closes a field whose text starts at `text`, or `end`. Sets `escaped` if the text needs unescaping.
@@ -70,8 +80,9 @@ inline const char* closing_quote(const char* text, const char* end, const Dialec
 
 struct Record {
   const char* start;
-  const char* end;  // before the line break
-  bool open;        // the data ended inside quotes
+  const char* end;      // before the line break
+  bool quoted = false;  // some field is
+  bool open = false;    // the data ended inside quotes
 };
 
 // Walks from record to record. Only quotes and line breaks matter, so text without quotes goes at memchr's speed.
@@ -86,16 +97,19 @@ class Records {
   // False once no whole record is left.
   bool next(Record& record) {
     if (at_ == end_) return false;
-    record = {at_, end_, false};
+    record = {at_, end_};
     for (const char* from = at_;;) {
-      record.end = std::min(ahead(line_feed_, '\n', from), ahead(carriage_return_, '\r', from));
-      const char* quote = dialect_.quote == kNone ? end_ : ahead(quote_, static_cast<char>(dialect_.quote), from);
+      const char* line_feed = ahead(line_feed_, '\n', from, end_, 0);
+      record.end = ahead(carriage_return_, '\r', from, line_feed, kWindow);
+      if (dialect_.quote == kNone) break;
+      const char* quote = ahead(quote_, static_cast<char>(dialect_.quote), from, record.end, kWindow);
       if (quote >= record.end) break;
       if (starts_field(quote)) {
         bool escaped;
+        record.quoted = true;
         quote = closing_quote(quote + 1, end_, dialect_, escaped);
         if (quote == end_) {
-          record = {at_, end_, true};
+          record = {at_, end_, true, true};
           break;
         }
       }
@@ -115,9 +129,14 @@ class Records {
   }
 
  private:
-  const char* ahead(const char*& known, char byte, const char* from) const {
-    if (!known || known < from) known = find_near(from, end_, byte);
-    return known;
+  static constexpr ptrdiff_t kWindow = 8192;
+
+  // The first `byte` from `from`, or `limit`. No such byte lies before `clear`, which runs at most `window` past
+  // `limit`: a search for a byte that never comes then warms the cache for the others.
+  const char* ahead(const char*& clear, char byte, const char* from, const char* limit, ptrdiff_t window) const {
+    clear = std::max(clear, from);
+    if (clear < limit && *clear != byte) clear = find_far(clear, limit + std::min(window, end_ - limit), byte);
+    return std::min(clear, limit);
   }
 
   // Anywhere else a quote is plain text, as in `5" disk`.
@@ -139,7 +158,7 @@ class Records {
   Dialect dialect_;
   bool final_;
   const char *at_, *end_;
-  const char *line_feed_ = nullptr, *carriage_return_ = nullptr, *quote_ = nullptr;
+  const char *line_feed_ = at_, *carriage_return_ = at_, *quote_ = at_;
 };
 
 struct Field {

@@ -7,65 +7,10 @@
 #include <limits>
 #include <vector>
 
-#include "csv_grammar.hpp"
+#include "csv_quick.hpp"
+#include "utf8.hpp"
 
 namespace feedline::csv {
-
-constexpr uint64_t kExactInFloat = uint64_t{1} << 53;
-constexpr size_t kLookAhead = 16;  // bytes that the quick parsers may read past a field
-
-inline constexpr double kPowersOfTen[] = {1e0, 1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,  1e8,  1e9,
-                                          1e10, 1e11, 1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18, 1e19};
-
-// Appends up to eight digits to `value` and returns their count. It has no branch, as lengths are unpredictable.
-inline size_t take_digits(const char*& at, uint64_t& value) {
-  static constexpr uint64_t scale[] = {1, 10, 100, 1000, 10000, 100000, 1000000, 10000000, 100000000};
-  uint64_t word = load_word(at) ^ each_byte('0');
-  uint64_t others = ((word + each_byte(0x76)) | word) & each_byte(0x80);
-  size_t count = (__builtin_ctzll(others >> 7 | uint64_t{1} << 63) + 1) / 8;
-  word = word << (32 - 4 * count) << (32 - 4 * count);
-  word = (word * (10 << 8 | 1)) >> 8 & 0x00FF00FF00FF00FF;
-  word = (word * (100 << 16 | 1)) >> 16 & 0x0000FFFF0000FFFF;
-  value = value * scale[count] + ((word * (uint64_t{10000} << 32 | 1)) >> 32);
-  at += count;
-  return count;
-}
-
-// The quick parsers take the commonest spellings and return where they stopped, or null to leave it to the others.
-inline const char* quick_integer(const char* at, int64_t& result) {
-  bool negative = *at == '-';
-  const char* first = at += negative;
-  uint64_t value = 0;
-  while (take_digits(at, value) == 8) {}
-  size_t digits = at - first;
-  if ((digits - 1 >= 18) | ((*first == '0') & (digits > 1))) return nullptr;
-  result = (static_cast<int64_t>(value) ^ -int64_t{negative}) + negative;
-  return at;
-}
-
-inline const char* quick_float(const char* at, char decimal, double& result) {
-  bool negative = *at == '-';
-  const char* first = at += negative;
-  uint64_t value = 0;
-  size_t whole = take_digits(at, value), fraction = 0;
-  if ((whole == 0) | ((*first == '0') & (whole > 1))) return nullptr;
-  if (*at == decimal) {
-    const char* point = ++at;
-    take_digits(at, value);
-    while (take_digits(at, value) == 8) {}
-    fraction = at - point;
-  }
-  if ((whole + fraction > 19) | (value > kExactInFloat)) {
-#ifdef __cpp_lib_to_chars
-    if (decimal == '.' && std::from_chars(first - negative, at, result).ec == std::errc{}) return at;
-#endif
-    return nullptr;
-  }
-  // Both operands are exact, so the quotient is correctly rounded.
-  static constexpr double sign[] = {1.0, -1.0};
-  result = static_cast<double>(static_cast<int64_t>(value)) / kPowersOfTen[fraction] * sign[negative];
-  return at;
-}
 
 inline std::string_view trimmed(std::string_view text) {
   while (!text.empty() && (text.front() == ' ' || text.front() == '\t')) text.remove_prefix(1);
@@ -151,23 +96,7 @@ inline bool parse_bool(std::string_view text, bool stated, bool& result) {
 }
 
 inline bool is_utf8(std::string_view text) {
-  const char *at = text.data(), *end = at + text.size();
-  while (at < end) {
-    if (end - at >= 8 && !(load_word(at) & each_byte(0x80))) {
-      at += 8;
-      continue;
-    }
-    uint8_t lead = *at++;
-    if (lead < 0x80) continue;
-    int more = lead < 0xE0 ? 1 : lead < 0xF0 ? 2 : 3;
-    if (lead < 0xC2 || lead > 0xF4 || end - at < more) return false;
-    // The second byte's range rules out overlong forms, surrogates and code points past U+10FFFF.
-    uint8_t low = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
-    uint8_t high = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
-    for (; more; --more, low = 0x80, high = 0xBF)
-      if (uint8_t byte = *at++; byte < low || byte > high) return false;
-  }
-  return true;
+  return feedline::is_utf8(reinterpret_cast<const uint8_t*>(text.data()), text.size());
 }
 
 struct Nulls {

@@ -61,7 +61,7 @@ nb::list fields(nb::handle record, nb::handle rules) {
   Bytes bytes(record);
   std::string_view text = text_of(bytes);
   nb::list found;
-  each_field({text.data(), text.data() + text.size(), false}, Grammar(rules).dialect, [&](const Field& field) {
+  each_field({text.data(), text.data() + text.size()}, Grammar(rules).dialect, [&](const Field& field) {
     std::string_view value = field.quoted ? field.text : trimmed(field.text);
     found.append(nb::bytes(value.data(), value.size()));
   });
