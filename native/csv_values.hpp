@@ -78,10 +78,14 @@ inline bool parse_float(std::string_view text, char decimal, bool stated, double
   if (whole.empty() && fraction.empty()) return false;
   int64_t exponent = 0;
   if (take(rest, 'e') || take(rest, 'E')) {
-    if (rest.size() > 8 || !parse_integer(rest, true, exponent)) return false;
-  } else if (!rest.empty()) {
-    return false;
+    bool negative = take(rest, '-');
+    if (!negative) take(rest, '+');
+    std::string_view digits = take_run_of_digits(rest);
+    if (digits.empty()) return false;
+    for (char digit : digits) exponent = std::min<int64_t>(exponent * 10 + (digit - '0'), INT32_MAX / 2);
+    if (negative) exponent = -exponent;
   }
+  if (!rest.empty()) return false;
   thread_local std::string plain;
   plain.assign(whole).append(fraction);
   bool zero = plain.find_first_not_of('0') == std::string::npos;

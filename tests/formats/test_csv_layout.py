@@ -47,6 +47,11 @@ def test_a_title_above_text_is_passed_over_only_when_set_apart(tmp_path):
     assert read_columns(tmp_path, '"People\nfirst,last\nAnn,Lee\n', skip_rows=1) == {"first": ["Ann"], "last": ["Lee"]}
 
 
+def test_a_narrower_table_above_the_header_is_not_taken_for_a_title(tmp_path):
+    with pytest.raises(DataError, match="skip_rows="):
+        read_table(tmp_path, "a,b\n1,x\n" + CLEAN + "013,Cy,1\n" * 5)
+
+
 @pytest.mark.parametrize("text", ["a;b\n1,234;x\n5,678;y\n", "a\tb\n1,5\tx\n", "a;b\n1,5;2.5\n"])
 def test_commas_that_may_not_be_decimal_are_an_error(tmp_path, text):
     with pytest.raises(DataError, match=r"column 'a'.*decimal="):

@@ -37,9 +37,10 @@ class Head(NamedTuple):
 
 
 def usual_width(shapes: Sequence[Shape]) -> tuple[int, float]:
-    """The commonest number of fields, and the share of the records that have it."""
-    widths = Counter(shape.width for shape in shapes if not shape.malformed)
-    width = max(widths, key=lambda width: (widths[width], width), default=1)
+    """The commonest number of fields below any title, and the share of the records that have it."""
+    sound = [shape.width for shape in shapes if not shape.malformed]
+    widths, lower = Counter(sound), Counter(sound[len(sound) // 3 :])
+    width = max(lower, key=lambda width: (lower[width], width > 1, widths[width], width), default=1)
     return width, widths[width] / max(len(shapes), 1)
 
 

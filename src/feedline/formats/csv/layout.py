@@ -48,11 +48,14 @@ class FirstRow:
         self.below = native.survey(rest, grammar, options.nulls, shape.width + 1, 0)[:-1]
         self.heads_values = False
         self.data: list[bytes] = []
+        has_bare_text = any(own & TEXT and own & UNQUOTED for own in self.own)
         for value, own, below in zip(self.values, self.own, self.below):
             family = NUMBERS if only(below, NUMBERS) else BOOL if only(below, BOOL) else 0
             quoted_above_bare = below & UNQUOTED and not own & (UNQUOTED | COMMAS)
             if family and own & VALUES and (not own & family or quoted_above_bare):
                 self.heads_values = True
+            elif has_bare_text and not own & (UNQUOTED | COMMAS):
+                continue  # quoted so as not to be taken for a number
             elif own & NUMBERS or own & family or (own & TEXT and _DATE_OR_CODE.fullmatch(value)):
                 self.data.append(value)
 
@@ -101,13 +104,17 @@ def find_layout(
     if lead and (lead.preamble is None or len(lead.names) == 1):
         delimiter = delimiter or lead.grammar.delimiter + " " * lead.grammar.skip_spaces
     grammar = find_grammar(name, table, options, delimiter, lead.grammar if lead else None)
-    if lead and lead.preamble is None:
-        return replace(lead, grammar=replace(lead.grammar, escape=grammar.escape), start=offset)
     shapes = table.shapes(grammar)
     if len(shapes) < (1 if head.final else 2):
         return None
     if shapes[0].width > MAX_COLUMNS:
         raise DataError(f"{name}: its first row has {shapes[0].width:,} fields, and the limit is {MAX_COLUMNS:,}.")
+    if lead and lead.preamble is None:
+        first = FirstRow(table, shapes[0], grammar, options)
+        named = first.values == [str(column).encode() for column in lead.names]
+        if options.header is None and (named or (first.heads_values and not first.data)):
+            raise _unsure(name, first)
+        return replace(lead, grammar=replace(lead.grammar, escape=grammar.escape), start=offset)
     titles = _count_titles(table, shapes, grammar, options)
     first = FirstRow(table, shapes[titles], grammar, options)
     if titles or _is_header(name, first, options, lead, parts_differ):
@@ -133,6 +140,10 @@ def _count_titles(head: Head, shapes: Sequence[Shape], grammar: Grammar, options
     titles = shapes[:count]
     if not 0 < count <= MAX_TITLE_ROWS:
         return 0
+    above = Head(head.data[: titles[-1].after], final=True)
+    rows_above = [FirstRow(above, title, grammar, options) for title in titles if title.filled > 1]
+    if any(row.heads_values or len(row.data) == row.shape.filled for row in rows_above):
+        return 0  # another table, which must not vanish
     candidate = FirstRow(head, shapes[count], grammar, options)
     if candidate.is_plainly_header():
         return count
@@ -158,8 +169,12 @@ def _is_header(
             return True
         if first.data and (not first.data_could_be_labels() or parts_differ(first.record)):
             return False
+    raise _unsure(name, first)
+
+
+def _unsure(name: str, first: FirstRow) -> DataError:
     shown = first.record[:80].decode(errors="backslashreplace")
-    raise DataError(
+    return DataError(
         f"{name}: its first row, {shown!r}, could be column names or data. "
         "Pass header=True if each file starts with names, or else header=False or names=[...]."
     )

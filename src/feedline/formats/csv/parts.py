@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from feedline._native import csv as native
 from feedline.core.errors import DataError
 from feedline.core.files import File
 from feedline.core.once import once
@@ -42,6 +43,13 @@ class Parts:
         self.lead()
         first = next((at for at, file in enumerate(self._files) if self._layouts[file.name]), len(self._files))
         return _spread([file for file in self._files[first:] if file.size], SAMPLED_FILES)
+
+    def sample(self, file: File, layout: Layout, size: int) -> memoryview | None:
+        """The whole records in the first `size` bytes of the table, unless no row ends there."""
+        head = _head(file, layout.start + size)
+        data = memoryview(head.data)[layout.start :]
+        length, rows, _ = native.frame(data, layout.grammar, head.final)
+        return data[:length] if rows else None
 
     def _find(self, file: File, lead: Layout | None) -> Layout | None:
         size = HEAD_SIZE

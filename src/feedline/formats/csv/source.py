@@ -230,7 +230,7 @@ class CsvSource(RecordSource):
         layout = self.parts.layout(file)
         if layout is None:
             return {}
-        data, _ = self.head(file, size)
+        data = self.parts.sample(file, layout, size) or self.head(file, size)[0]
         seen = native.survey(data, layout.grammar, self.options.nulls, len(layout.names), layout.least_width)
         seen = inference.honour_quotes(seen, layout.header_has_unquoted, layout.grammar.delimiter)
         return {name: spellings for name, spellings in zip(layout.names, seen) if name is not None}
