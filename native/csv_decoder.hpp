@@ -191,7 +191,7 @@ class Decoder {
   std::optional<Problem> store(Column& column, const Field& field) {
     if (column.kind == Kind::Text || column.kind == Kind::Bytes)
       return plan_.nulls.as_text(field) ? store_null(column) : store_text(column, field.text);
-    std::string_view text = trimmed(field.text);
+    std::string_view text = value_text(field, dialect_, ungrouped_);
     if (column.kind == Kind::Empty) return text.empty() ? std::nullopt : std::optional(Problem::Misfit);
     if (plan_.nulls.as_value(text)) return store_null(column);
     if (column.kind == Kind::Token) return store_text(column, text);
@@ -259,7 +259,7 @@ class Decoder {
   size_t capacity_ = 0;
   Fault fault_{Problem::Misfit};
   std::vector<uint32_t> ends_;
-  std::string scratch_, last_record_;
+  std::string scratch_, ungrouped_, last_record_;
 };
 
 }  // namespace feedline::csv

@@ -17,6 +17,7 @@ struct Dialect {
   int quote = '"';
   int escape = kNone;        // inside quotes, makes the next quote or escape plain
   bool skip_spaces = false;  // before each field, as in `a, "b"`
+  int thousands = kNone;     // the mark between groups of digits
 };
 
 // The records that are not rows.

@@ -37,6 +37,18 @@ inline bool take(std::string_view& text, char byte) {
   return true;
 }
 
+// A field as the parsers take it: trimmed, and without the marks of well-formed thousands, as in 12,345.6.
+inline std::string_view value_text(const Field& field, const Dialect& dialect, std::string& scratch) {
+  std::string_view text = trimmed(field.text), rest = text;
+  if (dialect.thousands == kNone) return text;
+  scratch.assign(take(rest, '-') ? "-" : "");
+  std::string_view group = take_run_of_digits(rest);
+  if (group.empty() || group.size() > 3 || group.front() == '0') return text;
+  for (scratch.append(group); take(rest, static_cast<char>(dialect.thousands)); scratch.append(group))
+    if ((group = take_run_of_digits(rest)).size() != 3) return text;
+  return scratch.append(rest);
+}
+
 // Unless the type was `stated` by the user, the parsers refuse spellings that a number would lose: 007, +1555.
 inline bool parse_integer(std::string_view text, bool stated, int64_t& result) {
   if (stated && text.size() > 1 && text[1] != '-') take(text, '+');
@@ -128,20 +140,27 @@ enum Seen : uint32_t {
   kText = 256,
   kUnquoted = 512,
   kNullToken = 1024,
+  kPointOrThousands = 2048,  // 1.234
+  kMostlyNumbers = 4096,     // at least two for each text
 };
+
+inline bool could_be_thousands(std::string_view number, char mark) {
+  take(number, '-');
+  std::string_view whole = take_run_of_digits(number);
+  if (whole.empty() || whole.size() > 3 || whole.front() == '0' || !take(number, mark)) return false;
+  return take_run_of_digits(number).size() == 3 && number.empty();
+}
 
 inline uint32_t spelling(std::string_view text) {
   int64_t integer;
   double real;
   bool truth;
   if (parse_integer(text, false, integer)) return is_exact_in_float(integer) ? kInteger : kBigInteger;
-  if (parse_float(text, '.', false, real))
-    return std::isnan(real) ? kNan : text.find('.') == text.npos ? kOtherFloat : kPoint;
-  if (parse_float(text, ',', false, real)) {
-    take(text, '-');
-    size_t comma = text.find(',');
-    return comma >= 1 && comma <= 3 && text.size() == comma + 4 && text[0] != '0' ? kCommaOrThousands : kComma;
+  if (parse_float(text, '.', false, real)) {
+    if (text.find('.') == text.npos) return std::isnan(real) ? kNan : kOtherFloat;
+    return could_be_thousands(text, '.') ? kPointOrThousands : kPoint;
   }
+  if (parse_float(text, ',', false, real)) return could_be_thousands(text, ',') ? kCommaOrThousands : kComma;
   return parse_bool(text, false, truth) ? kBool : kText;
 }
 
@@ -149,20 +168,27 @@ inline uint32_t spelling(std::string_view text) {
 inline std::vector<uint32_t> survey(std::string_view data, const Dialect& dialect, const Filter& filter,
                                     const Nulls& nulls, size_t width, size_t least_width) {
   std::vector<uint32_t> seen(width), row;
+  std::vector<int64_t> balance(width);
+  std::string scratch;
   Records records(data, dialect, true);
   for (Record record; records.next_row(record, filter);) {
     bool malformed = false;
     row.clear();
     each_field(record, dialect, [&](const Field& field) {
-      std::string_view text = trimmed(field.text);
+      std::string_view text = value_text(field, dialect, scratch);
       malformed |= field.malformed;
       if (row.size() > width) return;
       if (nulls.as_value(text)) return row.push_back(text.empty() ? 0 : uint32_t{kNullToken});
       row.push_back(spelling(text) | (field.quoted ? 0 : uint32_t{kUnquoted}));
     });
     if (malformed || row.size() > width || row.size() < least_width) continue;
-    for (size_t column = 0; column < row.size(); ++column) seen[column] |= row[column];
+    for (size_t column = 0; column < row.size(); ++column) {
+      seen[column] |= row[column];
+      balance[column] += row[column] & (kText | kBool) ? -2 : (row[column] & ~kNullToken) != 0;
+    }
   }
+  for (size_t column = 0; column < width; ++column)
+    if (seen[column] & kText && balance[column] >= 0) seen[column] |= kMostlyNumbers;
   return seen;
 }
 

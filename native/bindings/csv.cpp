@@ -22,7 +22,8 @@ struct Grammar {
 
   explicit Grammar(nb::handle grammar) {
     dialect = {nb::cast<char>(grammar.attr("delimiter")), byte_of(grammar.attr("quote")),
-               byte_of(grammar.attr("escape")), nb::cast<bool>(grammar.attr("skip_spaces"))};
+               byte_of(grammar.attr("escape")), nb::cast<bool>(grammar.attr("skip_spaces")),
+               byte_of(grammar.attr("thousands"))};
     filter = {std::string(text_of(Bytes(grammar.attr("header")))), nb::cast<bool>(grammar.attr("keep_delimiters")),
               nb::cast<bool>(grammar.attr("keep_blank"))};
   }

@@ -28,6 +28,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t size) {
   if (size < 6) return 0;
   auto option = [&](int bit) { return (bytes[bit / 8] >> bit % 8 & 1) != 0; };
   Dialect dialect{option(0) ? ';' : ',', option(1) ? kNone : '"', option(2) ? '\\' : kNone, option(3)};
+  if (option(12)) dialect.thousands = option(9) ? '.' : ',';
   Filter filter{"a,b", option(4), option(7)};
   Plan plan{{}, 0, {{"NA"}, option(8)}, option(9) ? ',' : '.', !option(10)};
   for (size_t at = 2; at < 6 && (at == 2 || bytes[at] != '-'); ++at)

@@ -135,6 +135,7 @@ def test_csv_spectrum_reads_as_its_json(corpus):
         assert read_all(source)[0].to_pylist() == expected, path.name
 
 
+@pytest.mark.filterwarnings("ignore:.*mostly numbers")
 def test_public_files_read_as_pythons_csv_does(corpus):
     paths = [path for path in (corpus / "csv").rglob("*") if path.suffix in (".csv", ".gz", ".data")]
     assert paths

@@ -1,7 +1,7 @@
 import pytest
 from csv_files import read_all, read_columns, read_table, save
 
-from feedline.core.errors import DataError, SchemaError
+from feedline.core.errors import DataError, FeedlineWarning, SchemaError
 from feedline.formats.csv import CsvSource
 
 CLEAN = "id,name,score\n007,Ann,1.5\n012,Bo,-2.25\n"
@@ -17,6 +17,7 @@ SAVED = {
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "sep line": "sep=:\r\n" + CLEAN.replace(",", ":"),
     "spaces after commas": CLEAN.replace(",", ", ").replace("Ann", '"Ann"'),
+    "spaces but before quotes": CLEAN.replace(",", ", ").replace(" Ann", '"Ann"'),
     "all quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
     "title": "Scores\nExported on,2024-01-01\n\n" + CLEAN,
     "padded title": "Scores,,\n,,\n" + CLEAN,
@@ -57,7 +58,21 @@ def test_commas_that_may_not_be_decimal_are_an_error(tmp_path, text):
     with pytest.raises(DataError, match=r"column 'a'.*decimal="):
         read_table(tmp_path, text)
     assert isinstance(read_columns(tmp_path, text, decimal=",")["a"][0], float)
-    assert isinstance(read_columns(tmp_path, text, decimal=".")["a"][0], str)
+    with pytest.warns(FeedlineWarning, match="read as text"):
+        assert isinstance(read_columns(tmp_path, text, decimal=".")["a"][0], str)
+
+
+def test_points_that_may_group_thousands_are_an_error_among_semicolons(tmp_path):
+    text = "a;b\n12.000;x\n3;y\n"
+    with pytest.raises(DataError, match=r"column 'a'.*thousands="):
+        read_table(tmp_path, text)
+    assert read_columns(tmp_path, text, thousands=".")["a"] == [12000, 3]
+    assert read_columns(tmp_path, text, decimal=".")["a"] == [12.0, 3.0]
+
+
+def test_only_well_formed_thousands_are_joined(tmp_path):
+    columns = read_columns(tmp_path, 'a,b,c\n"-1,234,567.5","12,000","1,23"\n1,"1,000","0,123"\n', thousands=",")
+    assert columns == {"a": [-1234567.5, 1.0], "b": [12000, 1000], "c": ["1,23", "0,123"]}
 
 
 def test_two_delimiters_that_fit_equally_are_an_error(tmp_path):

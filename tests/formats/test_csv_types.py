@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 from csv_files import read_all, read_columns, read_table, save
 
-from feedline.core.errors import DataError, SchemaError
+from feedline.core.errors import DataError, FeedlineWarning, SchemaError
 from feedline.formats.csv import CsvSource
 
 PAST_THE_SAMPLE = 1100
@@ -87,6 +87,11 @@ def test_integers_of_every_length_are_exact(tmp_path):
     assert column_of(tmp_path, *values).to_pylist() == values
 
 
+def test_a_value_that_turns_numbers_into_text_is_named_in_a_warning(tmp_path):
+    with pytest.warns(FeedlineWarning, match=r"line 3, column 'x': '#DIV/0!'.*null_values="):
+        assert column_of(tmp_path, 1.5, "#DIV/0!", 2).to_pylist() == ["1.5", "#DIV/0!", "2"]
+
+
 def test_nan_is_a_float(tmp_path):
     assert [str(value) for value in column_of(tmp_path, 1, "NaN", "").to_pylist()] == ["1.0", "nan", "None"]
 
@@ -138,7 +143,9 @@ def test_a_nested_type_is_refused_by_name(tmp_path):
         column_of(tmp_path, 1, schema={"x": pa.list_(pa.int64())})
 
 
-@pytest.mark.parametrize("data", ["a,b\n1,é\n".encode("cp1252"), "é,b\n1,2\n".encode("cp1252"), "a\n1".encode("utf-16")])
+@pytest.mark.parametrize(
+    "data", ["a,b\n1,é\n".encode("cp1252"), "é,b\n1,2\n".encode("cp1252"), "a\n1".encode("utf-16")]
+)
 def test_text_that_is_not_utf8_is_an_error_that_names_encoding(tmp_path, data):
     with pytest.raises(DataError, match="encoding="):
         read_table(tmp_path, data)

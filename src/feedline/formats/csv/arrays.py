@@ -42,6 +42,8 @@ def wrap(kind: Kind, rows: int, buffers: Sequence[Any]) -> pa.Array:
 
 def convert(array: pa.Array, type_: pa.DataType, decimal: str) -> pa.Array | None:
     """The array in another type, or None if a value does not fit."""
+    if array.type == type_:
+        return array
     try:
         if pa.types.is_dictionary(type_):
             return array.cast(type_.value_type).dictionary_encode().cast(type_)

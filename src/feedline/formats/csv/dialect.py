@@ -47,7 +47,7 @@ def usual_width(shapes: Sequence[Shape]) -> tuple[int, float]:
 def find_grammar(name: str, head: Head, options: Options, stated: str | None, usual: Grammar | None) -> Grammar:
     """The grammar under which the records agree best. `usual` is that of the other parts."""
     escape = options.escape or (usual.escape if usual else None)
-    base = Grammar(",", options.quote, None if escape == options.quote else escape)
+    base = Grammar(",", options.quote, None if escape == options.quote else escape, thousands=options.thousands)
     if stated:
         return _with_escape(head, replace(base, delimiter=stated[0], skip_spaces=len(stated) > 1))
     marks = [mark for mark in DELIMITERS if mark not in (base.quote, base.escape) and mark.encode() in head.data]
@@ -64,10 +64,15 @@ def find_grammar(name: str, head: Head, options: Options, stated: str | None, us
 
 
 def _with_spaces(head: Head, grammar: Grammar) -> Grammar:
-    spaced = replace(grammar, skip_spaces=True)
-    shapes, gap = [shape for shape in head.shapes(spaced) if shape.width > 1], f"{grammar.delimiter} ".encode()
-    everywhere = all(head.data.count(gap, shape.start, shape.end) >= shape.filled - 1 for shape in shapes)
-    return spaced if everywhere and any(shape.filled > 1 for shape in shapes) else grammar
+    """Spaces belong to the delimiter if every field that is not quoted starts with one."""
+    spaced, spaced_somewhere = replace(grammar, skip_spaces=True), False
+    for shape in head.shapes(spaced):
+        record = head.data[shape.start : shape.end]
+        gaps, quoted = (record.count(f"{grammar.delimiter}{mark}".encode()) for mark in (" ", grammar.quote or '"'))
+        if gaps + quoted < shape.filled - 1:
+            return grammar
+        spaced_somewhere |= gaps >= shape.filled - 1 > 0
+    return spaced if spaced_somewhere else grammar
 
 
 def _with_escape(head: Head, grammar: Grammar) -> Grammar:

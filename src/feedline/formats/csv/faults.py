@@ -7,7 +7,7 @@ import re
 import pyarrow as pa
 
 from feedline._native.csv import Problem
-from feedline.core.errors import DataError, SchemaError
+from feedline.core.errors import DataError, FeedlineWarning, SchemaError
 from feedline.core.files import File
 from feedline.core.sizes import MIB
 
@@ -21,7 +21,7 @@ _REASONS = {
     Problem.STRAY_QUOTE: 'text follows a closing quote. Pass escape="\\\\" if quotes are written \\", as by Spark, '
     f"or quote=None if they are plain text; {SKIP_ADVICE}",
     Problem.NOT_UTF8: f"the text is not UTF-8. {ENCODING_ADVICE}",
-    Problem.TOO_LONG: "one split holds more than 2 GiB of its text. Pass a smaller split_size.",
+    Problem.TOO_LONG: "a row, or one column's text in a split, is past the limit of 2 GiB. Check split_size.",
 }
 
 
@@ -66,4 +66,11 @@ def misfit(where: str, column: str, value: str, type_: pa.DataType, stated: bool
     return SchemaError(
         f"{where}, column {column!r}: {value!r} cannot be read unaltered as {type_}, {origin}. "
         f"Pass schema={{{column!r}: {wider!r}}}, or {other}; {SKIP_ADVICE}"
+    )
+
+
+def spoilt(where: str, column: str, value: str) -> FeedlineWarning:
+    return FeedlineWarning(
+        f"{where}, column {column!r}: {value!r} is not a number, so this column, mostly numbers, is read as text. "
+        f"Pass null_values=, thousands= or decimal= to read numbers, or schema={{{column!r}: 'string'}} if it is text."
     )

@@ -15,6 +15,7 @@ class Grammar:
     quote: str | None
     escape: str | None = None
     skip_spaces: bool = False
+    thousands: str | None = None
     header: bytes = b""
     keep_delimiters: bool = False
     keep_blank: bool = False
@@ -37,6 +38,7 @@ class Options:
     names: tuple[str, ...] | None
     skip_rows: int | None
     decimal: str | None
+    thousands: str | None
     quote: str | None
     escape: str | None
     encoding: str
@@ -46,7 +48,7 @@ class Options:
 
     def __post_init__(self) -> None:
         delimiter = self.delimiter and self.delimiter[0] + self.delimiter[1:].removesuffix(" ")
-        marks = {"delimiter": delimiter, "quote": self.quote, "escape": self.escape}
+        marks = {"delimiter": delimiter, "quote": self.quote, "escape": self.escape, "thousands": self.thousands}
         for option, mark in marks.items():
             if mark is not None and (len(mark) != 1 or not mark.isascii() or mark.isalnum() or mark in "\r\n\0"):
                 raise ValueError(f"{option} must be one ASCII mark, not {getattr(self, option)!r}.")
@@ -54,6 +56,8 @@ class Options:
             raise ValueError(f"delimiter must differ from quote and escape, but {delimiter!r} is given twice.")
         if self.decimal not in (None, ".", ","):
             raise ValueError(f'decimal must be "." or ",", not {self.decimal!r}.')
+        if self.thousands is not None and self.thousands == self.decimal:
+            raise ValueError(f"decimal and thousands must differ, but both are {self.decimal!r}.")
         if not isinstance(self.header, bool | None):
             raise ValueError(f"header must be True or False, not {self.header!r}. To pass over lines, use skip_rows.")
         if self.skip_rows is not None and self.skip_rows < 0:

@@ -4,24 +4,25 @@ from __future__ import annotations
 
 import codecs
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from typing import Any, NamedTuple, Unpack, cast
+from typing import Any, Unpack, cast
 
-import numpy as np
 import pyarrow as pa
 
 from feedline._native import Damage
 from feedline._native import csv as native
 from feedline._native.csv import Kind, Problem
-from feedline.core.errors import DataError, FeedlineError, SchemaError
+from feedline.core.errors import DataError, SchemaError
 from feedline.core.files import File, Paths
 from feedline.core.once import once
 from feedline.core.parallel import parallel_map
 from feedline.core.sizes import MIB, parse_size
 from feedline.core.source import Skipped
 from feedline.formats.base import ReadOptions
-from feedline.formats.csv import arrays, faults, inference
+from feedline.formats.csv import faults, inference
+from feedline.formats.csv.decoder import Decoder
 from feedline.formats.csv.dialect import DELIMITERS, Head
 from feedline.formats.csv.layout import Layout
 from feedline.formats.csv.options import Grammar, Nulls, Options
@@ -35,14 +36,6 @@ _EXTENSION = re.compile(r"\.(csv|tsv|psv|tab)(\.(gz|gzip|bz2|zst|zstd|xz|lz4|def
 _OTHER_TEXT = re.compile(rb"\s*[{\[]|[-+.,\d]+\s+\w+: ?[-.\d]+\s|[-+.\d]+ +\w+:")  # JSON, LibSVM, key-value
 
 
-class Built(NamedTuple):
-    """A column to decode: the type that it ends in, and what the decoder builds for it."""
-
-    name: str
-    type: pa.DataType
-    kind: Kind
-
-
 class CsvSource(RecordSource):
     """Read CSV or TSV files. Columns are int64, float64, bool or text, and no value is altered: 007 stays text.
 
@@ -52,8 +45,9 @@ class CsvSource(RecordSource):
 
     `delimiter`, `header`, `skip_rows` (lines above the header), `decimal` and `escape` are detected where the file
     leaves no doubt; where it does, the error names the one to pass. `names` gives or replaces the column names.
-    `quote=None` makes quotes plain text. `null_values` replaces NA, null and the like, and applies to text too.
-    `keep_empty_rows` reads `,,,` as a row of nulls, and `fill_short_rows` fills rows that end early with nulls.
+    `thousands` is the mark in 12,000. `quote=None` makes quotes plain text. `null_values` replaces NA, null and the
+    like, and applies to text too. `keep_empty_rows` reads `,,,` as a row of nulls, and `fill_short_rows` fills
+    rows that end early with nulls.
     """
 
     format = "csv"
@@ -67,6 +61,7 @@ class CsvSource(RecordSource):
         names: Sequence[str] | None = None,
         skip_rows: int | None = None,
         decimal: str | None = None,
+        thousands: str | None = None,
         quote: str | None = '"',
         escape: str | None = None,
         encoding: str = "utf-8",
@@ -82,6 +77,7 @@ class CsvSource(RecordSource):
             names=None if names is None else _strings(names),
             skip_rows=skip_rows,
             decimal=decimal,
+            thousands=thousands,
             quote=quote,
             escape=escape,
             encoding=codecs.lookup(encoding).name.removesuffix("-sig"),
@@ -135,77 +131,23 @@ class CsvSource(RecordSource):
         layout = self.parts.layout(file)
         if layout is None:
             return
-        plan, built = self._plan(file, layout)
-        decimal = self._inferred()[1]
-        rows, buffers, starts, skipped, fault = native.decode(
-            data, layout.grammar, self.options.nulls, plan, layout.least_width, decimal, self.skip
-        )
-        if fault:
-            problem, start, field, value = fault
-            raise self._explain(faults.place(file, offset + start), layout, problem, field, value)
-        decoded = [arrays.wrap(kind, rows, own) for (_, _, kind), own in zip(built, buffers)]
-        columns = self._convert(decoded, built)
-        if any(column is None for column in columns):
-            fits = np.ones(rows, bool)
-            for array, (name, type_, _) in zip(decoded, built):
-                for row in arrays.misfits(array, type_, decimal):
-                    if not self.skip:
-                        where = faults.place(file, offset + int(starts.view(np.int64)[row]))
-                        raise faults.misfit(where, name, str(array[row].as_py())[:60], type_, stated=True)
-                    fits[row] = False
-            columns = self._convert([array.filter(fits) for array in decoded], built)
-            if any(column is None for column in columns):
-                raise SchemaError(f"{file.name}: a column has more distinct values than its type in schema= can hold.")
-            rows, skipped = int(fits.sum()), skipped + int((~fits).sum())
-        if skipped:
-            yield Skipped(skipped)
-        if rows:
-            yield (
-                pa.table(columns, [name for name, _, _ in built])
-                if built
-                else pa.table({"": pa.nulls(rows)}).select([])
-            )
-
-    def _convert(self, decoded: Sequence[pa.Array], built: Sequence[Built]) -> list[pa.Array | None]:
-        decimal = self._inferred()[1]
-        pairs = zip(decoded, built)
-        return [
-            array if array.type == type_ else arrays.convert(array, type_, decimal) for array, (_, type_, _) in pairs
-        ]
-
-    def _plan(self, file: File, layout: Layout) -> tuple[list[tuple[Kind, bool]], list[Built]]:
-        """What the decoder does with each field, and the columns that result."""
-        wanted, plan, built = self._kinds(), [], []
-        for name in layout.names:
-            if name in wanted:
-                built.append(wanted[name])
-                plan.append((wanted[name].kind, name in self.types))
-            elif name is not None and self.columns is None:
+        decoder = self._decoder()
+        for name in layout.names if self.columns is None else ():
+            if name is not None and name not in decoder.types:
                 raise SchemaError(
                     f"{file.name} has a column {name!r} that the sampled parts lack. "
                     f"Pass schema={{{name!r}: 'string'}}, or another type, to read it, or columns= to leave it out."
                 )
-            else:
-                plan.append((Kind.EMPTY if name is None else Kind.SKIP, False))
-        return plan, built
+        table, skipped = decoder.decode(data, layout, lambda start: faults.place(file, offset + start))
+        if skipped:
+            yield Skipped(skipped)
+        if table.num_rows:
+            yield table
 
     @once
-    def _kinds(self) -> dict[str, Built]:
-        return {
-            field.name: Built(field.name, field.type, arrays.kind_of(field.name, field.type)) for field in self.schema()
-        }
-
-    def _explain(self, where: str, layout: Layout, problem: Problem, field: int, value: str) -> FeedlineError:
-        if problem is Problem.WIDTH:
-            expected = len(layout.names) if field > len(layout.names) else layout.least_width
-            return faults.wrong_width(where, field, expected, layout.grammar.delimiter)
-        if problem in (Problem.OPEN_QUOTE, Problem.STRAY_QUOTE):
-            return faults.damage(where, problem)
-        if (name := layout.names[field]) is None:
-            return faults.unnamed_value(where, field, value)
-        if problem is Problem.MISFIT:
-            return faults.misfit(where, name, value, self._kinds()[name].type, name in self.types)
-        return faults.damage(where, problem, name)
+    def _decoder(self) -> Decoder:
+        types = {field.name: field.type for field in self.schema()}
+        return Decoder(types, set(self.types), self._inferred()[1], self.options.nulls, self.skip)
 
     @once
     def _inferred(self) -> tuple[pa.Schema, str]:
@@ -221,19 +163,38 @@ class CsvSource(RecordSource):
             for name, spellings in seen.items()
             if name not in self.types or pa.types.is_floating(self.types[name]) or pa.types.is_decimal(self.types[name])
         }
-        delimiter = lead.grammar.delimiter if lead else ","
-        decimal = self.options.decimal or inference.choose_decimal(self.describe(), numeric, delimiter)
+        grammar = lead.grammar if lead else Grammar(",", None)
+        decimal = self.options.decimal or inference.choose_decimal(self.describe(), numeric, grammar)
         types = {name: inference.choose_type(spellings, decimal) for name, spellings in seen.items()}
+        self._warn_of_spoilt_numbers(files, size, seen, decimal)
         return pa.schema([(name, self.types.get(name, type_)) for name, type_ in types.items()]), decimal
 
     def _survey(self, file: File, size: int) -> dict[str, int]:
         layout = self.parts.layout(file)
         if layout is None:
             return {}
-        data = self.parts.sample(file, layout, size) or self.head(file, size)[0]
+        data = self._sample(file, layout, size)
         seen = native.survey(data, layout.grammar, self.options.nulls, len(layout.names), layout.least_width)
-        seen = inference.honour_quotes(seen, layout.header_has_unquoted, layout.grammar.delimiter)
+        seen = inference.honour_quotes(seen, layout.header_has_unquoted, layout.grammar)
         return {name: spellings for name, spellings in zip(layout.names, seen) if name is not None}
+
+    def _sample(self, file: File, layout: Layout, size: int) -> memoryview:
+        return self.parts.sample(file, layout, size) or self.head(file, size)[0]
+
+    def _warn_of_spoilt_numbers(self, files: Sequence[File], size: int, seen: dict[str, int], decimal: str) -> None:
+        """Name the value, such as #DIV/0! or a unit, that turns a column of numbers into text."""
+        chosen = [name for name in self.columns or seen if name not in self.types]
+        spoilt = [name for name in chosen if inference.is_spoilt(seen.get(name, 0), decimal)]
+        for file in files if spoilt else ():
+            if (layout := self.parts.layout(file)) is None:
+                continue
+            plan = [(Kind.FLOAT if name in spoilt else Kind.SKIP, True) for name in layout.names]
+            data, nulls = self._sample(file, layout, size), self.options.nulls
+            fault = native.decode(data, layout.grammar, nulls, plan, layout.least_width, decimal, False)[-1]
+            if fault and fault[0] is Problem.MISFIT:
+                where = faults.place(file, layout.start + fault[1])
+                warnings.warn(faults.spoilt(where, str(layout.names[fault[2]]), fault[3]), stacklevel=2)
+                return
 
 
 def _strings(values: Sequence[str]) -> tuple[str, ...]:

@@ -1,0 +1,83 @@
+"""Runs the native decoder on records, and turns what it returns into a table or an error."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from feedline._native import csv as native
+from feedline._native.csv import Kind, Problem
+from feedline.core.errors import FeedlineError, SchemaError
+from feedline.formats.csv import arrays, faults
+from feedline.formats.csv.layout import Layout
+from feedline.formats.csv.options import Nulls
+
+Place = Callable[[int], str]
+"""Says where an offset in the records lies in their file."""
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """Decodes the columns in `types`. Those that are `stated` by the user may lose a spelling, as 007 does in int64."""
+
+    types: dict[str, pa.DataType]
+    stated: Collection[str]
+    decimal: str
+    nulls: Nulls
+    skip: bool
+
+    @cached_property
+    def _kinds(self) -> dict[str, Kind]:
+        return {name: arrays.kind_of(name, type_) for name, type_ in self.types.items()}
+
+    def decode(self, data: memoryview, layout: Layout, place: Place) -> tuple[pa.Table, int]:
+        """The rows, and how many records were skipped."""
+        kinds = [Kind.EMPTY if name is None else self._kinds.get(name, Kind.SKIP) for name in layout.names]
+        plan = [(kind, name in self.stated) for kind, name in zip(kinds, layout.names)]
+        rows, buffers, starts, skipped, fault = native.decode(
+            data, layout.grammar, self.nulls, plan, layout.least_width, self.decimal, self.skip
+        )
+        if fault:
+            problem, start, field, value = fault
+            raise self._explain(place(start), layout, problem, field, value)
+        names = [name for name in layout.names if name in self.types]
+        built = {name: arrays.wrap(self._kinds[name], rows, own) for name, own in zip(names, buffers)}
+        if not built:
+            return pa.table({"": pa.nulls(rows)}).select([]), skipped
+        table = self._convert(built)
+        if table is None:
+            table = self._without_misfits(built, starts.view(np.int64), place)
+        return table, skipped + rows - table.num_rows
+
+    def _convert(self, built: dict[str, pa.Array]) -> pa.Table | None:
+        columns = [arrays.convert(array, self.types[name], self.decimal) for name, array in built.items()]
+        return None if any(column is None for column in columns) else pa.Table.from_arrays(columns, list(built))
+
+    def _without_misfits(self, built: dict[str, pa.Array], starts: Sequence[int], place: Place) -> pa.Table:
+        fits = np.ones(len(starts), bool)
+        for name, array in built.items():
+            for row in arrays.misfits(array, self.types[name], self.decimal):
+                if not self.skip:
+                    value = str(array[row].as_py())[:60]
+                    raise faults.misfit(place(int(starts[row])), name, value, self.types[name], stated=True)
+                fits[row] = False
+        table = self._convert({name: array.filter(fits) for name, array in built.items()})
+        if table is None:
+            raise SchemaError(f"{place(0)}: a column has more distinct values than its type in schema= can hold.")
+        return table
+
+    def _explain(self, where: str, layout: Layout, problem: Problem, field: int, value: str) -> FeedlineError:
+        if problem is Problem.WIDTH:
+            expected = len(layout.names) if field > len(layout.names) else layout.least_width
+            return faults.wrong_width(where, field, expected, layout.grammar.delimiter)
+        if problem in (Problem.OPEN_QUOTE, Problem.STRAY_QUOTE, Problem.TOO_LONG):
+            return faults.damage(where, problem)
+        if (name := layout.names[field]) is None:
+            return faults.unnamed_value(where, field, value)
+        if problem is Problem.MISFIT:
+            return faults.misfit(where, name, value, self.types[name], name in self.stated)
+        return faults.damage(where, problem, name)
