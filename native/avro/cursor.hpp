@@ -50,7 +50,7 @@ class Cursor {
 
   size_t index(size_t choices) {
     const auto value = static_cast<uint64_t>(number());
-    if (value >= choices) fail("a union's branch or an enum's symbol is not in the schema");
+    if (value >= choices) fail("a union's branch, an enum's symbol or a time of day is out of range");
     return value;
   }
 
@@ -103,10 +103,25 @@ class Cursor {
     return false;
   }
 
+  template <class T>
+  size_t small_numbers(T* out, size_t count) {
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2")) return scan_numbers_avx2(out, count);
+#endif
+    return scan_numbers(out, count);
+  }
+
+#ifdef __x86_64__
+  template <class T>
+  [[gnu::target("avx2,bmi,bmi2")]] size_t scan_numbers_avx2(T* out, size_t count) {
+    return scan_numbers(out, count);
+  }
+#endif
+
   // Reads up to `count` numbers of at most four bytes each, and says how many. Their ends are found 64 bytes at a
   // time, so no number waits for the one before it and no branch depends on its length. The last loop vectorises.
   template <class T>
-  size_t small_numbers(T* out, size_t count) {
+  [[gnu::always_inline]] size_t scan_numbers(T* out, size_t count) {
     uint32_t words[kBatch];
     size_t found = 0;
     const uint8_t* next = at_;

@@ -10,7 +10,8 @@ namespace feedline::avro {
 
 enum class Kind { Null, Boolean, Int, Long, Fixed, Bytes, String, Enum, Decimal, Array, Record, Optional, Union };
 
-// Floats are Fixed, and a map is an Array of Records. A Record does not list its fields that take no bytes.
+// Floats are Fixed, a time of day is an Enum of its ticks, and a map is an Array of Records. A Record does not list
+// its fields that take no bytes.
 // Nodes that are kept form a tree, with a column each. The others are skipped, and may be shared or form cycles.
 struct Node {
   Kind kind;
@@ -18,6 +19,7 @@ struct Node {
   size_t width;  // bytes per decoded value
   size_t size;   // Enum: its symbols. Decimal: its stored bytes, or 0 if they vary. Optional: the branch that is null
   std::vector<size_t> children;
+  std::vector<uint8_t> largest = {};  // Decimal: the most that its precision allows, in `width` little-endian bytes
 
   bool takes_no_bytes() const {
     return kind == Kind::Null || (kind == Kind::Fixed && !width) || (kind == Kind::Record && children.empty());
@@ -70,6 +72,7 @@ class Decoder {
       empty_items_ = null_bytes_ = 0;
       decode_block(block);
       bytes += block.stop - block.start + null_bytes_ + empty_items_;
+      if (!done && bytes) reserve_like_first(std::min(blocks.back().stop - block.start, enough) / double(bytes));
     }
     return done;
   }
@@ -77,6 +80,11 @@ class Decoder {
   std::vector<Column> columns;
 
  private:
+  // Growing by doubling would copy the values, and touch fresh pages, several times over.
+  void reserve_like_first(double blocks) {
+    for (Column& column : columns) column.values.reserve(static_cast<size_t>(column.values.size() * blocks * 1.1));
+  }
+
   void decode_block(const Block& block) {
     int64_t row = -1;
     const std::string* column = nullptr;
@@ -111,7 +119,11 @@ class Decoder {
     switch (node.kind) {
       case Kind::Int: column.values.push(in_.number<int32_t>()); break;
       case Kind::Long: column.values.push(in_.number()); break;
-      case Kind::Enum: column.values.push(static_cast<int32_t>(in_.index(node.size))); break;
+      case Kind::Enum: {
+        const uint64_t index = in_.index(node.size);
+        column.values.append(&index, node.width);
+        break;
+      }
       case Kind::Fixed: read_fixed(node.width, column.values); break;
       case Kind::Decimal: read_decimal(node, column.values); break;
       case Kind::Array: read_array(node.children[0], column); break;
@@ -153,11 +165,15 @@ class Decoder {
     const uint8_t* bytes = in_.take(length);
     const uint8_t* first_used = bytes + (length - used);
     const uint8_t sign = used && *first_used >= 0x80 ? 0xff : 0;
-    if (std::any_of(bytes, first_used, [sign](uint8_t byte) { return byte != sign; })) {
-      fail("a decimal has more digits than its column holds");
-    }
     uint8_t* out = values.extend(node.width);
     std::fill(std::reverse_copy(first_used, bytes + length, out), out + node.width, sign);
+    // With its bits flipped, a negative number is one less than its magnitude.
+    size_t top = node.width;
+    while (top && (out[top - 1] ^ sign) == node.largest[top - 1]) --top;
+    const bool fits = top ? (out[top - 1] ^ sign) < node.largest[top - 1] : !sign;
+    if (!fits || std::any_of(bytes, first_used, [sign](uint8_t byte) { return byte != sign; })) {
+      fail("a decimal has more digits than its precision allows");
+    }
   }
 
   void read_array(size_t item, Column& column) {

@@ -11,22 +11,22 @@ using namespace feedline::avro;
 
 namespace {
 
-using NodeTuple = std::tuple<Kind, bool, size_t, size_t, std::vector<size_t>>;
+using NodeTuple = std::tuple<Kind, bool, size_t, size_t, std::vector<size_t>, std::vector<uint8_t>>;
 using BlockTuple = std::tuple<size_t, size_t, size_t, int64_t>;
 
 void make_plan(Plan* plan, const std::vector<NodeTuple>& nodes, const decltype(Plan::fields)& fields, size_t depth,
                size_t empty_items, size_t null_bytes) {
   new (plan) Plan{{}, fields, {depth, empty_items, null_bytes}};
-  for (const auto& [kind, keep, width, size, children] : nodes) {
-    plan->nodes.push_back({kind, keep, width, size, children});
+  for (const auto& [kind, keep, width, size, children, largest] : nodes) {
+    plan->nodes.push_back({kind, keep, width, size, children, largest});
   }
 }
 
 nb::tuple frame(nb::handle data, nb::bytes sync, size_t max_size, bool final, bool skip) {
   const Bytes bytes(data);
-  const Framer framer({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, {sync.c_str(), sync.size()}, max_size);
+  const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   // One step per block is over sooner than the GIL could be taken back.
-  const Framing framing = framer.frame(final, skip);
+  const Framing framing = Framer(text, {sync.c_str(), sync.size()}, max_size).frame(final, skip);
   nb::list blocks;
   for (const Block& block : framing.blocks) {
     blocks.append(nb::make_tuple(block.offset, block.start, block.stop, block.rows));

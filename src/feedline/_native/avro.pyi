@@ -25,14 +25,14 @@ class Kind(Enum):
 class Decoder:
     def __init__(
         self,
-        nodes: Sequence[tuple[Kind, bool, int, int, Sequence[int]]],
+        nodes: Sequence[tuple[Kind, bool, int, int, Sequence[int], Sequence[int]]],
         fields: Sequence[tuple[str, int]],
         max_depth: int,
         max_empty_items: int,
         max_null_bytes: int,
         /,
     ) -> None:
-        """A node is its kind, keep, width, size and children, as in native/avro/decoder.hpp."""
+        """A node is its kind, keep, width, size, children and largest, as in native/avro/decoder.hpp."""
 
     def decode(
         self, data: bytes | memoryview, blocks: Sequence[_Block], enough: int, /

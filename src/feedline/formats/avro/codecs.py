@@ -63,7 +63,7 @@ def _from_zstandard(data: memoryview, limit: int) -> bytes:
 CODECS = {
     "null": Codec(bytes, lambda data, _: bytes(data)),
     "deflate": Codec(
-        lambda data: zlib.compress(data, wbits=-15), lambda data, limit: _drain(zlib.decompressobj(-15), data, limit)
+        lambda data: zlib.compress(data, 1, wbits=-15), lambda data, limit: _drain(zlib.decompressobj(-15), data, limit)
     ),
     "snappy": Codec(_to_snappy, _from_snappy),
     "zstandard": Codec(lambda data: bytes(pa.compress(data, "zstd")), _from_zstandard),

@@ -8,13 +8,12 @@ from dataclasses import dataclass
 
 from feedline._native import Damage
 from feedline.core.files import File
-from feedline.core.sizes import KIB, MIB
 from feedline.formats.avro.codecs import CODECS
+from feedline.formats.markers import FIRST_CHUNK, growing_chunks
 
 MAGIC = b"Obj\x01"
 SYNC_SIZE = 16
 _LONGEST_NUMBER = 10
-_FIRST_READ, _LARGEST_READ = 128 * KIB, 8 * MIB
 
 Block = tuple[int, int, int, int]
 """A block's offset, where its records start and stop, and how many they are."""
@@ -65,7 +64,7 @@ class _Cursor:
 
 
 def read_header(file: File, limit: int) -> Header:
-    cursor = _Cursor(file.stream(_FIRST_READ, codec) if (codec := file.codec) else _chunks(file, 0), limit)
+    cursor = _Cursor(file.stream(FIRST_CHUNK, codec) if (codec := file.codec) else growing_chunks(file, 0), limit)
     if cursor.take(len(MAGIC)) != MAGIC:
         raise Damage("this is not an Avro container file", 0)
     metadata = {}
@@ -88,7 +87,7 @@ def read_header(file: File, limit: int) -> Header:
 def next_block(file: File, header: Header, offset: int) -> int:
     """The offset of the first block at or after `offset`, which lies past the header; or the file's size."""
     start, window = offset - SYNC_SIZE, b""
-    for chunk in _chunks(file, start):
+    for chunk in growing_chunks(file, start):
         window, found = window + chunk, -1
         while (found := window.find(header.sync, found + 1)) >= 0:
             if _starts_block(file, header, start + found + SYNC_SIZE, window[found + SYNC_SIZE :]):
@@ -112,10 +111,3 @@ def _starts_block(file: File, header: Header, offset: int, ahead: bytes) -> bool
     except Damage:
         return False
     return min(rows, size) >= 0 and read(cursor.at + size, cursor.at + size + SYNC_SIZE) == header.sync
-
-
-def _chunks(file: File, start: int) -> Iterator[bytes]:
-    size = _FIRST_READ
-    while start < file.size:
-        yield bytes(file.read(start, start + size))
-        start, size = start + size, min(2 * size, _LARGEST_READ)

@@ -32,14 +32,16 @@ _PRIMITIVES = {
 }
 _LOGICAL = {
     ("int", "date"): pa.date32(),
-    ("int", "time-millis"): pa.time32("ms"),
-    ("long", "time-micros"): pa.time64("us"),
     ("long", "timestamp-millis"): pa.timestamp("ms", "UTC"),
     ("long", "timestamp-micros"): pa.timestamp("us", "UTC"),
     ("long", "timestamp-nanos"): pa.timestamp("ns", "UTC"),
     ("long", "local-timestamp-millis"): pa.timestamp("ms"),
     ("long", "local-timestamp-micros"): pa.timestamp("us"),
     ("long", "local-timestamp-nanos"): pa.timestamp("ns"),
+}
+_TIMES = {  # with the ticks in a day
+    ("int", "time-millis"): (pa.time32("ms"), 86_400_000),
+    ("long", "time-micros"): (pa.time64("us"), 86_400_000_000),
 }
 _EXACT_IN = {
     pa.int64(): {pa.int32(), pa.int64()},
@@ -57,6 +59,7 @@ class _Node(NamedTuple):
     width: int
     size: int
     children: list[int]
+    largest: list[int]
 
 
 @dataclass(frozen=True)
@@ -108,7 +111,7 @@ class Plan:
         return done, pa.Table.from_arrays(arrays, schema=self.schema)
 
     def _add(self, kind: Kind, width: int = 0, size: int = 0, children: Sequence[int] = (), keep: bool = True) -> int:
-        self._nodes.append(_Node(kind, keep, width, size, list(children)))
+        self._nodes.append(_Node(kind, keep, width, size, list(children), []))
         return len(self._nodes) - 1
 
     def _skip(self, avro: AvroType) -> int:
@@ -133,7 +136,7 @@ class Plan:
             raise _UnfitError(f"holds the recursive record {avro.name!r}, which a column cannot")
         if len(parents) > self._max_depth:
             raise _UnfitError(f"is nested deeper than max_depth={self._max_depth}")
-        if len(self._nodes) > MAX_NODES:
+        if len(self._nodes) + avro.extent > MAX_NODES:
             raise _UnfitError(f"takes the schema past {MAX_NODES:,} fields")
         if column := self._logical(avro):
             return column
@@ -153,7 +156,7 @@ class Plan:
         return self._union(members) if avro.kind == "union" else self._record(members)
 
     def _logical(self, avro: AvroType) -> _Column | None:
-        """The logical types with a layout of their own. As the specification asks, an invalid one is ignored."""
+        """The logical types with a layout or a range of their own. As the specification asks, an invalid one is ignored."""
         size = avro.attributes["size"] if avro.kind == "fixed" else 0
         if avro.logical == "decimal" and (size or avro.kind == "bytes"):
             precision, scale = avro.attributes.get("precision"), avro.attributes.get("scale", 0)
@@ -161,15 +164,23 @@ class Plan:
                 if precision > 76:
                     raise _UnfitError(f"holds decimals of {precision} digits, and a column has room for 76")
                 type_ = (pa.decimal128 if precision <= 38 else pa.decimal256)(precision, scale)
-                return self._leaf(Kind.DECIMAL, type_.byte_width, type_, size)
+                return self._decimal(type_, size)
+        if (avro.kind, avro.logical) in _TIMES:
+            type_, ticks = _TIMES[avro.kind, avro.logical]
+            return self._leaf(Kind.ENUM, type_.byte_width, type_, ticks)
         if avro.logical == "duration" and size == 12:
             parts = ("months", "days", "milliseconds")
             return self._record([(part, self._leaf(Kind.FIXED, 4, pa.uint32())) for part in parts])
         if avro.logical == "big-decimal" and avro.kind == "bytes":
-            digits, scale = self._leaf(Kind.DECIMAL, 32, pa.decimal256(76)), self._leaf(Kind.INT, 4, pa.int32())
+            digits, scale = self._decimal(pa.decimal256(76), 0), self._leaf(Kind.INT, 4, pa.int32())
             node = self._add(Kind.RECORD, children=[self._add(Kind.LONG, keep=False), digits.node, scale.node])
             return _converted(_struct(node, [("digits", digits), ("scale", scale)]), pa.string(), _scientific)
         return None
+
+    def _decimal(self, type_: pa.DataType, stored_size: int) -> _Column:
+        column = self._leaf(Kind.DECIMAL, type_.byte_width, type_, stored_size)
+        self._nodes[column.node].largest.extend((10**type_.precision - 1).to_bytes(type_.byte_width, "little"))
+        return column
 
     def _leaf(self, kind: Kind, width: int, type_: pa.DataType, size: int = 0) -> _Column:
         node = self._add(kind, width, size)

@@ -20,10 +20,16 @@ class AvroType:
     attributes: dict[str, Any] = field(default_factory=dict)
     members: list[tuple[str, AvroType]] = field(default_factory=list)
     takes_bytes: bool = True
+    extent: int = 1
+    """How many types this is made of, with named ones spelt out wherever they are used."""
 
     @property
     def logical(self) -> str:
         return str(self.attributes.get("logicalType", ""))
+
+    def completed(self) -> AvroType:
+        self.extent = 1 + sum(member.extent for _, member in self.members)
+        return self
 
 
 def parse_schema(text: str, max_depth: int) -> AvroType:
@@ -48,7 +54,7 @@ class _Parser:
             branches = [self.parse(branch, namespace, depth + 1) for branch in schema]
             if any(branch.kind == "union" for branch in branches):
                 raise ValueError("a union holds another")
-            return AvroType("union", "union", members=[(branch.name, branch) for branch in branches])
+            return AvroType("union", "union", members=[(branch.name, branch) for branch in branches]).completed()
         attributes = schema if isinstance(schema, dict) else {"type": schema}
         kind = attributes["type"]
         if isinstance(kind, dict | list):
@@ -57,7 +63,7 @@ class _Parser:
             return AvroType(kind, kind, attributes, takes_bytes=kind != "null")
         if isinstance(schema, dict) and kind in ("array", "map"):
             item = self.parse(schema["items" if kind == "array" else "values"], namespace, depth + 1)
-            return AvroType(kind, kind, attributes, [("item", item)])
+            return AvroType(kind, kind, attributes, [("item", item)]).completed()
         if isinstance(schema, dict) and kind in ("record", "error", "enum", "fixed"):
             return self._define(schema, namespace, depth)
         if found := self._named.get(f"{namespace}.{kind}") or self._named.get(kind):
@@ -81,7 +87,7 @@ class _Parser:
             if len(dict(defined.members)) < len(defined.members):
                 raise ValueError(f"{name} has two fields of one name")
             defined.takes_bytes = any(member.takes_bytes for _, member in defined.members)
-        return defined
+        return defined.completed()
 
 
 def _text(value: Any) -> str:

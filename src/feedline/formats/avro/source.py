@@ -23,7 +23,8 @@ from feedline.formats.avro.container import MAGIC, Block, Header, Limits, next_b
 from feedline.formats.avro.plan import Plan, columns_of
 from feedline.formats.avro.schema import parse_schema
 from feedline.formats.base import ReadOptions
-from feedline.formats.records import SPLIT_SIZE, RecordSource
+from feedline.formats.markers import Searches
+from feedline.formats.records import RecordSource
 
 _DEEPEST = 200  # schemas and values are walked by recursion
 
@@ -64,7 +65,7 @@ class AvroSource(RecordSource):
         self.limits = Limits(max_depth, max_empty_items, parse_size(max_decompressed_size, "max_decompressed_size"))
         # Not `once`: these hold for any choice of columns, so the copies that `select` makes share them.
         self._headers: dict[str, Header | None] = {}
-        self._long_searches: dict[str, tuple[int, int]] = {}
+        self._searches = Searches()
 
     @staticmethod
     def recognises(name: str, head: bytes) -> bool:
@@ -94,12 +95,8 @@ class AvroSource(RecordSource):
         return header.size if (header := self._header(file)) else 0
 
     def boundary(self, file: File, offset: int) -> int:
-        start, found = self._long_searches.get(file.name, (0, -1))
-        if not start <= offset <= found:
-            found = next_block(file, header, offset) if (header := self._header(file)) else file.size
-            if found - offset > (self.split_size or SPLIT_SIZE):  # each split inside this block would search again
-                self._long_searches[file.name] = offset, found
-        return found
+        header = self._header(file)
+        return self._searches.find(file, offset, lambda: next_block(file, header, offset)) if header else file.size
 
     def frame(self, file: File, data: memoryview, final: bool) -> tuple[int, int]:
         if not (header := self._header(file)):
