@@ -1,0 +1,41 @@
+#include "recordio.hpp"
+
+#include <nanobind/stl/pair.h>
+
+#include "python.hpp"
+
+using namespace feedline;
+
+namespace {
+
+size_t find_record(nb::handle data) {
+  const Bytes bytes(data);
+  return recordio::find_record(bytes.data(), bytes.size(), 0);
+}
+
+std::pair<size_t, size_t> frame(nb::handle data, bool final) {
+  const Bytes bytes(data);
+  nb::gil_scoped_release released;
+  return recordio::frame(bytes.data(), bytes.size(), final);
+}
+
+nb::tuple decode(nb::handle data, bool image_header, bool keep_data, bool skip, size_t max_record_size) {
+  const Bytes bytes(data);
+  recordio::Columns out;
+  {
+    nb::gil_scoped_release released;
+    out = recordio::Decoder({image_header, keep_data, skip, max_record_size}).decode(bytes.data(), bytes.size());
+  }
+  nb::list buffers;
+  for (Buffer* buffer : {&out.data, &out.data_offsets, &out.id, &out.id2, &out.labels, &out.label_offsets}) {
+    buffers.append(to_python(std::move(*buffer)));
+  }
+  return nb::make_tuple(out.rows, out.skipped, buffers);
+}
+
+}  // namespace
+
+NB_MODULE(recordio, module) {
+  translate_damage();
+  module.def("find_record", find_record).def("frame", frame).def("decode", decode);
+}

@@ -1,0 +1,137 @@
+// MXNet's RecordIO. A record is one or more parts: a magic word, a word of flag and length, and bytes padded to a word.
+// The writer cuts a record wherever it holds the magic word, so that word marks every part and nothing else.
+#pragma once
+
+#include "buffer.hpp"
+
+namespace feedline::recordio {
+
+constexpr uint32_t kMagic = 0xced7230a;
+constexpr size_t kWord = 4, kPartHeader = 2 * kWord;
+enum Flag : uint32_t { kWhole, kFirst, kMiddle, kLast };
+
+template <class T>
+T load(const uint8_t* at) {
+  T value;
+  std::memcpy(&value, at, sizeof value);
+  return value;
+}
+
+inline uint32_t flag_of(const uint8_t* part) { return load<uint32_t>(part + kWord) >> 29; }
+
+// Where the first record at or after `from` starts, or `size`. Words are counted from `data`.
+inline size_t find_record(const uint8_t* data, size_t size, size_t from) {
+  constexpr size_t kStride = 64;
+  for (size_t at = from; at + kPartHeader <= size;) {
+    uint32_t matches = at + kStride > size;
+    if (!matches) {
+      for (size_t word = 0; word < kStride; word += kWord) matches += load<uint32_t>(data + at + word) == kMagic;
+    }
+    const size_t stop = at + kStride;
+    for (; matches && at < stop && at + kPartHeader <= size; at += kWord) {
+      if (load<uint32_t>(data + at) == kMagic && flag_of(data + at) <= kFirst) return at;
+    }
+    at = stop;
+  }
+  return size;
+}
+
+// The length of the records known to be whole, and how many they are.
+inline std::pair<size_t, size_t> frame(const uint8_t* data, size_t size, bool final) {
+  size_t at = 0, rows = 0;
+  while (at < size) {
+    const size_t next = find_record(data, size, at + kWord);
+    if (next == size && !final) break;
+    at = next;
+    ++rows;
+  }
+  return {at, rows};
+}
+
+struct Options {
+  bool image_header, keep_data, skip;
+  size_t max_record_size;
+};
+
+struct Columns {
+  size_t rows = 0, skipped = 0;
+  Buffer data, data_offsets, id, id2, labels, label_offsets;  // offsets have 64 bits
+};
+
+class Decoder {
+ public:
+  explicit Decoder(Options options) : options_(options) {}
+
+  Columns decode(const uint8_t* data, size_t size) && {
+    if (options_.keep_data) out_.data.reserve(size);
+    end_row();
+    for (size_t at = 0, next; at < size; at = next) {
+      next = find_record(data, size, at + kWord);
+      if (const char* fault = add_record(data + at, next - at)) {
+        if (!options_.skip) throw Damage(fault, at);
+        ++out_.skipped;
+      }
+    }
+    return std::move(out_);
+  }
+
+ private:
+  // MXNet's IRHeader. If `label_count` is not zero, that many labels follow in place of `label`.
+  struct ImageHeader {
+    uint32_t label_count;
+    float label;
+    uint64_t id, id2;
+  };
+
+  // The parts must fill all the bytes up to the next record: with no checksum, that is the one check of a length.
+  const char* add_record(const uint8_t* part, size_t left) {
+    joined_.truncate(0);
+    for (bool first = true;; first = false) {
+      if (left < kPartHeader) return "a record is cut short";
+      if (load<uint32_t>(part) != kMagic) return "no MXNet RecordIO record starts here";
+      const uint32_t flag = flag_of(part);
+      const size_t length = load<uint32_t>(part + kWord) & ((1u << 29) - 1);
+      const size_t stored = kPartHeader + (length + kWord - 1) / kWord * kWord;
+      if (flag > kLast || first != (flag <= kFirst)) return "a record's parts are out of order";
+      if (stored > left) return "a record is cut short, or its length is damaged";
+      if (joined_.size() + length > options_.max_record_size) return "a record is longer than max_record_size";
+      if ((flag == kWhole || flag == kLast) && stored != left) return "a record is not followed by another";
+      if (flag == kWhole) return add_row(part + kPartHeader, length);
+      joined_.append(part + kPartHeader, length);
+      if (flag == kLast) return add_row(joined_.data(), joined_.size());
+      joined_.push(kMagic);
+      part += stored;
+      left -= stored;
+    }
+  }
+
+  const char* add_row(const uint8_t* bytes, size_t size) {
+    size_t start = 0;
+    if (options_.image_header) {
+      const char* const misfit = "a record is too short for its image header (if it has none, pass image_header=False)";
+      if (size < sizeof(ImageHeader)) return misfit;
+      const auto header = load<ImageHeader>(bytes);
+      const size_t label_bytes = size_t{header.label_count} * sizeof(float);
+      start = sizeof header + label_bytes;
+      if (start > size) return misfit;
+      label_bytes ? out_.labels.append(bytes + sizeof header, label_bytes) : out_.labels.push(header.label);
+      out_.id.push(header.id);
+      out_.id2.push(header.id2);
+    }
+    if (options_.keep_data) out_.data.append(bytes + start, size - start);
+    end_row();
+    ++out_.rows;
+    return nullptr;
+  }
+
+  void end_row() {
+    out_.data_offsets.push<int64_t>(out_.data.size());
+    out_.label_offsets.push<int64_t>(out_.labels.size() / sizeof(float));
+  }
+
+  Options options_;
+  Columns out_;
+  Buffer joined_;
+};
+
+}  // namespace feedline::recordio

@@ -1,0 +1,123 @@
+"""Reading MXNet RecordIO files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, Unpack
+
+import numpy as np
+import pyarrow as pa
+
+from feedline._native import Damage
+from feedline._native import recordio as native
+from feedline.core.errors import DataError, SchemaError
+from feedline.core.files import File, Paths
+from feedline.core.once import once
+from feedline.core.sizes import parse_size
+from feedline.core.source import Skipped
+from feedline.formats.base import ReadOptions
+from feedline.formats.markers import Searches, growing_chunks
+from feedline.formats.records import SAMPLE_SIZE, RecordSource
+
+_MAGIC = b"\x0a\x23\xd7\xce"
+_WORD = 4
+_COMPANIONS = (".idx", ".lst")
+
+
+class RecordioSource(RecordSource):
+    """MXNet RecordIO files: each record's bytes as `data`, and its image header as `id`, `id2` and `label`.
+
+        ds = fl.read_recordio("train.rec")
+        for row in ds.rows():
+            Image.open(io.BytesIO(row["data"])), row["label"]
+
+    `label` is a number, or a list if the first records hold several. Pass `image_header=False` for records that
+    `im2rec` or `mxnet.recordio.pack` did not make; `data` is then the whole record. No `.idx` file is needed.
+    """
+
+    format = "recordio"
+
+    def __init__(
+        self,
+        paths: Paths,
+        *,
+        image_header: bool = True,
+        max_record_size: int | str = "1GiB",
+        **options: Unpack[ReadOptions],
+    ) -> None:
+        super().__init__(paths, **options)
+        records = [file for file in self.files if not file.name.endswith(_COMPANIONS)]
+        if not records:
+            raise DataError(f"{self.files[0].name} only lists records. Pass the .rec file that holds them.")
+        self.files = records
+        self.image_header = bool(image_header)
+        self.max_record_size = parse_size(max_record_size, "max_record_size")
+        self._searches = Searches()
+
+    @staticmethod
+    def recognises(name: str, head: bytes) -> bool:
+        return head.startswith(_MAGIC)
+
+    def settings(self) -> dict[str, Any]:
+        return {"image_header": self.image_header} | ({"max_record_size": self.max_record_size} if self.skip else {})
+
+    @once
+    def stored_schema(self) -> pa.Schema:
+        if not self.image_header:
+            return pa.schema({"data": pa.binary()})
+        label = pa.list_(pa.float32()) if self._has_label_lists() else pa.float32()
+        return pa.schema({"id": pa.uint64(), "id2": pa.uint64(), "label": label, "data": pa.binary()})
+
+    def boundary(self, file: File, offset: int) -> int:
+        return self._searches.find(file, offset, lambda: _next_record(file, offset))
+
+    def frame(self, file: File, data: memoryview, final: bool) -> tuple[int, int]:
+        if not self.skip and len(data) >= _WORD and data[:_WORD] != _MAGIC:
+            raise Damage("no MXNet RecordIO record starts here", 0)
+        return native.frame(data, final)
+
+    def decode_records(self, file: File, data: memoryview, offset: int) -> Iterator[pa.Table | Skipped]:
+        wanted = self.wanted().names
+        table, skipped = self._table(data, "data" in wanted, self.skip)
+        if "label" in wanted and self.stored_schema().field("label").type == pa.float32():
+            labels = table["label"].chunk(0).flatten()
+            if len(labels) != table.num_rows:
+                raise SchemaError(
+                    f"{file.name}, after byte {offset:,}, column 'label': a record has several labels, and the first "
+                    'records had one. Pass schema={"label": pyarrow.list_(pyarrow.float32())}.'
+                )
+            table = table.drop_columns("label").append_column("label", labels)
+        if skipped:
+            yield Skipped(skipped)
+        if table.num_rows:
+            yield table.select(wanted)
+
+    def _has_label_lists(self) -> bool:
+        if "label" in self.types:
+            return not pa.types.is_primitive(self.types["label"])
+        # Two runs, as even a small file's last record comes in a run of its own.
+        runs = islice((data for file in self.files for data, _, _ in self.runs(file, SAMPLE_SIZE)), 2)
+        tables = [self._table(data, keep_data=False, skip=True)[0] for data in runs]
+        return any(len(table["label"].chunk(0).flatten()) > table.num_rows for table in tables)
+
+    def _table(self, records: memoryview, keep_data: bool, skip: bool) -> tuple[pa.Table, int]:
+        rows, skipped, buffers = native.decode(records, self.image_header, keep_data, skip, self.max_record_size)
+        data, data_offsets, ids, second_ids, labels, label_offsets = buffers
+        payloads = pa.Array.from_buffers(pa.large_binary(), rows, [None, *map(pa.py_buffer, (data_offsets, data))])
+        columns = {"data": payloads.cast(pa.binary())}
+        if self.image_header:
+            lists = pa.ListArray.from_arrays(label_offsets.view(np.int64).astype(np.int32), labels.view(np.float32))
+            columns |= {"id": ids.view(np.uint64), "id2": second_ids.view(np.uint64), "label": lists}
+        return pa.table(columns), skipped
+
+
+def _next_record(file: File, offset: int) -> int:
+    start, window = offset + -offset % _WORD, b""
+    for chunk in growing_chunks(file, start):
+        window += chunk
+        if (found := native.find_record(window)) < len(window):
+            return start + found
+        # The flag that tells a record's first part from its others is in the word after the magic one.
+        start, window = start + len(window) - _WORD, window[-_WORD:]
+    return file.size
