@@ -1,0 +1,233 @@
+"""Reading TFRecord files."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, Unpack
+
+import numpy as np
+import pyarrow as pa
+
+from feedline._native import Damage
+from feedline._native import tfrecord as native
+from feedline.core.columns.types import TIMES, dimensions, kind_of
+from feedline.core.errors import DataError, SchemaError
+from feedline.core.files import File, Paths
+from feedline.core.once import once
+from feedline.core.parallel import parallel_map
+from feedline.core.sizes import MIB, parse_size
+from feedline.core.source import Skipped
+from feedline.formats.base import ReadOptions
+from feedline.formats.records import MAX_RECORD_SIZE, SPLIT_SIZE, RecordSource
+from feedline.formats.tfrecord.arrays import bytes_from, column_from
+from feedline.formats.tfrecord.layout import Feature, Layout, Sighting, choose_layouts
+from feedline.formats.tfrecord.note import read_note
+
+SAMPLE_FILES = 16
+SAMPLE_SIZE = 4 * MIB
+RAW_COLUMN = "data"
+_RECOUNT_LIMIT = 256 * MIB
+
+
+class TfrecordSource(RecordSource):
+    """TFRecord files of `tf.train.Example` or `SequenceExample`, plain or compressed, read without TensorFlow.
+
+    Each feature is a column, typed from the first records of several files. Bytes written by
+    `tf.io.serialize_tensor` become n-dimensional columns. `schema` takes types, or a `Feature` with a default.
+    With `raw=True`, each payload is left as bytes in the column `data`. `checksums=False` leaves payloads unverified.
+
+        fl.read_tfrecord("records/").to_torch(batch_size=32)
+        fl.read_tfrecord("records/", schema={"x": "float32[28,28]", "age": fl.Feature("int64", default=-1)})
+    """
+
+    format = "tfrecord"
+
+    def __init__(
+        self,
+        paths: Paths,
+        *,
+        raw: bool = False,
+        checksums: bool = True,
+        max_record_size: int | str = MAX_RECORD_SIZE,
+        max_tensor_elements: int = 2**27,
+        max_tensor_rank: int = 16,
+        **options: Unpack[ReadOptions],
+    ) -> None:
+        schema = options.get("schema")
+        described = dict(schema) if isinstance(schema, Mapping) else {}
+        features = {name: spec for name, spec in described.items() if isinstance(spec, Feature)}
+        if features:
+            types = described | {name: feature.type for name, feature in features.items()}
+            options["schema"] = {name: spec for name, spec in types.items() if spec is not None}
+        super().__init__(paths, **options)
+        self.features = features | {
+            name: replace(features.get(name, Feature()), type=type_) for name, type_ in self.types.items()
+        }
+        for option, limit in ("max_tensor_elements", max_tensor_elements), ("max_tensor_rank", max_tensor_rank):
+            if not isinstance(limit, int) or not 0 < limit < 2**31:
+                raise ValueError(f"{option} must be a whole number from 1 to 2**31 - 1, not {limit!r}.")
+        self.raw, self.checksums = raw, checksums
+        self.max_record_size = parse_size(max_record_size, "max_record_size")
+        self.max_tensor_elements, self.max_tensor_rank = max_tensor_elements, max_tensor_rank
+
+    @staticmethod
+    def recognises(name: str, head: bytes) -> bool:
+        return native.starts_with_header(head)
+
+    def settings(self) -> dict[str, Any]:
+        features = {
+            name: [repr(np.asarray(feature.default, object).tolist()), feature.tensor]
+            for name, feature in self.features.items()
+        }
+        limits = [self.max_tensor_elements, self.max_tensor_rank] if self.skip else None
+        return {"raw": self.raw, "checksums": self.checksums, "features": features, "limits": limits}
+
+    def codec(self, file: File) -> str | None:
+        # The first length can spell the magic number of gzip or zlib, but compressed bytes will not match its checksum.
+        return None if native.starts_with_header(file.head) else file.codec
+
+    def stored_schema(self) -> pa.Schema:
+        if self.raw:
+            return pa.schema([(RAW_COLUMN, pa.binary())])
+        return pa.schema([(name, layout.type) for name, layout in self._layouts().items()])
+
+    def frame(self, file: File, data: memoryview, final: bool) -> tuple[int, int]:
+        return native.frame(data, final, self._options())
+
+    def decode_records(self, file: File, data: memoryview, offset: int) -> Iterator[pa.Table | Skipped]:
+        names = self.wanted().names
+        layouts = [] if self.raw else [self._layouts()[name] for name in names]
+        if self.raw:
+            decode = partial(_decode_raw, self._options())
+        else:
+            decode = partial(_decode, native.Decoder(layouts, self.columns is None, self._options()), names, layouts)
+            if offset == 0:
+                self._check_units(file, data)
+        while len(data):
+            try:
+                consumed, skipped, table = decode(data)
+            except Damage as damage:
+                place = _place(file, damage, offset, self._records_before(file, offset))
+                raise (self._misfit if isinstance(damage, native.Misfit) else _data_error)(place, damage) from None
+            if skipped:
+                yield Skipped(skipped)
+            if table.num_rows:
+                yield table
+            data, offset = data[consumed:], offset + consumed
+
+    def damaged(self, file: File, damage: Damage, offset: int) -> DataError:
+        if offset + damage.offset == 0 and not file.codec and not native.starts_with_header(file.head):
+            return DataError(f"{file.name}, at byte 0: no TFRecord header. The file is of another format, or damaged.")
+        return _data_error(_place(file, damage, offset, None if offset else 0), damage)
+
+    def _options(self) -> native.Options:
+        limits = self.max_record_size, self.max_tensor_elements, self.max_tensor_rank
+        return native.Options(self.skip, self.checksums, *limits)
+
+    @once
+    def _layouts(self) -> dict[str, Layout]:
+        survey, notes = native.Survey(self._options()), []
+        for file, data in self._sample():
+            try:
+                survey.add(data)
+            except Damage as damage:
+                raise self.damaged(file, damage, 0) from None
+            notes.append(self._note(file, data))
+        sightings = [Sighting(*seen) for seen in survey.sightings()]
+        held = {seen.key for seen in sightings} | {name for note in notes for name in note or ()}
+        folders = {key for file in self.files for key, _ in file.partitions} - held
+        stated = {name: feature for name, feature in self.features.items() if name not in folders}
+        return choose_layouts(sightings, _agreed(notes), stated)
+
+    def _sample(self) -> Iterator[tuple[File, memoryview]]:
+        """The first records of files from across the listing. If all those are empty, of the next such choice."""
+        files = [file for file in self.files if file.size]
+        stride = -(-len(files) // SAMPLE_FILES)
+        for first in range(stride):
+            chosen = files[first::stride]
+            heads = parallel_map(partial(self.head, size=SAMPLE_SIZE // len(chosen)), chosen, self.remote)
+            found = [(file, data) for file, (data, _) in zip(chosen, heads) if len(data)]
+            yield from found
+            if found:
+                return
+
+    def _note(self, file: File, data: memoryview) -> dict[str, pa.DataType] | None:
+        try:
+            schema = read_note(native.first_note(data, self._options()), file.name)
+        except Damage as damage:
+            raise self.damaged(file, damage, 0) from None
+        return None if schema is None else {field.name: field.type for field in schema}
+
+    def _check_units(self, file: File, data: memoryview) -> None:
+        """Times are stored as bare integers, so only a part's note shows that their unit has changed."""
+        for name, noted in (self._note(file, data) or {}).items():
+            if name in self.wanted().names:
+                written, read = dimensions(noted)[1], dimensions(self._layouts()[name].type)[1]
+                if (
+                    kind_of(written) in TIMES
+                    and written != read
+                    and not (name in self.types and kind_of(read) == "int")
+                ):
+                    raise SchemaError(
+                        f"{file.name}, feature {name!r}: it was written as {written}, but its column is {read}. "
+                        f'Read parts of one type together, or pass schema={{{name!r}: "int64"}} for the stored numbers.'
+                    )
+
+    def _misfit(self, place: str, misfit: Damage) -> SchemaError:
+        layout = next((one for one in self._layouts().values() if one.key == misfit.column), None)
+        column = "" if layout is None else f", but its column is {layout.type}"
+        return SchemaError(
+            f"{place}: {misfit.reason}{column}. State a type that fits every record, as in "
+            f"schema={{{misfit.column!r}: ...}}, or leave the feature out with columns=."
+        )
+
+    def _records_before(self, file: File, offset: int) -> int | None:
+        """Counted again for an error message, unless that would take long."""
+        before = 0
+        with contextlib.suppress(DataError):
+            for data, start, rows in self.runs(file, SPLIT_SIZE) if offset <= _RECOUNT_LIMIT else ():
+                if start + len(data) >= offset:
+                    return before + native.frame(data[: offset - start], True, self._options())[1]
+                before += rows
+        return None
+
+
+def _decode(
+    decoder: native.Decoder, names: list[str], layouts: list[Layout], data: memoryview
+) -> tuple[int, int, pa.Table]:
+    consumed, rows, skipped, columns = decoder.decode(data)
+    if not names:
+        return consumed, skipped, pa.table({"rows": pa.nulls(rows)}).select([])
+    return consumed, skipped, pa.Table.from_arrays(list(map(column_from, columns, layouts)), names)
+
+
+def _decode_raw(options: native.Options, data: memoryview) -> tuple[int, int, pa.Table]:
+    consumed, _, skipped, [[payloads]] = native.decode_raw(data, options)
+    return consumed, skipped, pa.table({RAW_COLUMN: bytes_from(payloads)})
+
+
+def _place(file: File, damage: Damage, offset: int, records_before: int | None) -> str:
+    record = "" if records_before is None else f"record {records_before + damage.record:,} "
+    feature = f", feature {damage.column!r}" if damage.column else ""
+    return f"{file.name}, {record}at byte {offset + damage.offset:,}{feature}"
+
+
+def _data_error(place: str, damage: Damage) -> DataError:
+    if "max_" in damage.reason:
+        return DataError(f"{place}: {damage.reason}. If that is right, raise the limit.")
+    raw = "raw=True to read payloads as bytes, or " if damage.reason.startswith("not a tf.") else ""
+    return DataError(f'{place}: {damage.reason}. Pass {raw}on_error="skip" to skip and count damaged records.')
+
+
+def _agreed(notes: list[dict[str, pa.DataType] | None]) -> dict[str, pa.DataType]:
+    """The types on which the sampled parts agree, if Feedline wrote them all."""
+    types: dict[str, list[pa.DataType]] = {}
+    for note in notes:
+        if note is None:
+            return {}
+        for name, type_ in note.items():
+            types.setdefault(name, []).append(type_)
+    return {name: found[0] for name, found in types.items() if all(type_ == found[0] for type_ in found)}
