@@ -10,6 +10,7 @@ from feedline.core.source import Source, Split
 from feedline.core.stats import Stats
 from feedline.dataset import Dataset
 from feedline.feed.loader import Loader
+from feedline.formats.tfrecord import Feature
 from feedline.readers import (
     from_arrow,
     from_items,
@@ -21,11 +22,13 @@ from feedline.readers import (
     read_libsvm,
     read_parquet,
     read_text,
+    read_tfrecord,
 )
 
 __all__ = [
     "DataError",
     "Dataset",
+    "Feature",
     "FeedlineError",
     "FeedlineWarning",
     "Loader",
@@ -45,4 +48,5 @@ __all__ = [
     "read_libsvm",
     "read_parquet",
     "read_text",
+    "read_tfrecord",
 ]

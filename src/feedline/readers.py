@@ -17,6 +17,7 @@ from feedline.formats.libsvm import LibsvmSource
 from feedline.formats.memory import arrow_source, items_source
 from feedline.formats.parquet import ParquetSource
 from feedline.formats.text import TextSource
+from feedline.formats.tfrecord import TfrecordSource
 
 P = ParamSpec("P")
 
@@ -40,6 +41,7 @@ read_jsonl = _reader(JsonlSource)
 read_keyvalue = _reader(KeyValueSource)
 read_libsvm = _reader(LibsvmSource)
 read_text = _reader(TextSource)
+read_tfrecord = _reader(TfrecordSource)
 
 
 def from_source(source: Source) -> Dataset:
