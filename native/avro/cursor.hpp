@@ -12,6 +12,8 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "Floats are copied, and
 
 class Cursor {
  public:
+  static constexpr size_t kMostBranches = 128;  // for one call of try_branch_numbers
+
   Cursor(const uint8_t* start, const uint8_t* end) : at_(start), end_(end) {}
 
   size_t left() const { return static_cast<size_t>(end_ - at_); }
@@ -66,6 +68,33 @@ class Cursor {
     }
   }
 
+  // Numbers that each follow the union branch `branch`. False, with nothing read, unless all do and all are small.
+  template <class T>
+  bool try_branch_numbers(T* out, size_t count, int32_t branch) {
+    int32_t pairs[kBatch], other_branches = 0;
+    Cursor ahead = *this;
+    if (ahead.small_numbers(pairs, 2 * count) < 2 * count) return false;
+    for (size_t index = 0; index < count; ++index) {
+      other_branches |= pairs[2 * index] ^ branch;
+      out[index] = pairs[2 * index + 1];
+    }
+    if (!other_branches) *this = ahead;
+    return !other_branches;
+  }
+
+  // The same for values of one width.
+  template <class T>
+  bool try_branch_values(T* out, size_t count, int32_t branch) {
+    if (left() < count * (1 + sizeof(T))) return false;
+    const uint8_t* next = at_;
+    for (size_t index = 0; index < count; ++index, next += 1 + sizeof(T)) {
+      if (*next != 2 * branch) return false;
+      out[index] = load<T>(next + 1);
+    }
+    at_ = next;
+    return true;
+  }
+
   void skip_numbers(size_t count) {
     for (; count >= 8 && left() >= 8; at_ += 8) {
       count -= ((~load<uint64_t>(at_) & kHighBits) >> 7) * 0x0101010101010101 >> 56;
@@ -74,7 +103,7 @@ class Cursor {
   }
 
  private:
-  static constexpr size_t kBatch = 256, kWindow = 64;
+  static constexpr size_t kBatch = 2 * kMostBranches, kWindow = 64;
   static constexpr uint64_t kHighBits = 0x8080808080808080;
 
   template <class T>

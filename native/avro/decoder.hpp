@@ -197,10 +197,30 @@ class Decoder {
     } else if (node.kind == Kind::Fixed) {
       column.values.append(in_.take(count * node.width), count * node.width);
     } else if (!node.takes_no_bytes()) {
-      while (count--) read(id);
-      return;
+      for (size_t run; count; count -= run) {
+        run = std::min<size_t>(count, Cursor::kMostBranches);
+        if (node.kind == Kind::Optional && run >= 8 && try_without_nulls(node, run)) continue;
+        for (size_t item = 0; item < run; ++item) read(id);
+      }
     }
     column.length += count;
+  }
+
+  // Most writers declare an array's numbers nullable, and most arrays hold no null.
+  bool try_without_nulls(const Node& optional, size_t count) {
+    const Node& node = nodes_[optional.children[0]];
+    Column& column = columns[optional.children[0]];
+    if (node.width != 4 && node.width != 8) return false;
+    const int32_t branch = !optional.size;
+    const auto read_as = [&](auto* out) {
+      if (node.kind == Kind::Fixed) return in_.try_branch_values(out, count, branch);
+      return (node.kind == Kind::Int || node.kind == Kind::Long) && in_.try_branch_numbers(out, count, branch);
+    };
+    void* out = column.values.extend(count * node.width);
+    const bool done = node.width == 4 ? read_as(static_cast<int32_t*>(out)) : read_as(static_cast<int64_t*>(out));
+    column.length += done ? count : 0;
+    column.values.truncate(column.length * node.width);
+    return done;
   }
 
   void read_union(const Node& node, Column& column) {

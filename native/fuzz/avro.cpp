@@ -35,6 +35,8 @@ Plan make_plan(bool keep) {
            add(Kind::Decimal, 16),
            add(Kind::Decimal, 16, 20),
            link,
+           array(optional(add(Kind::Int, 4))),
+           array(optional(add(Kind::Fixed, 8))),
        }) {
     plan.fields.emplace_back("field", field);
   }

@@ -21,6 +21,7 @@ from feedline.readers import (
     read_keyvalue,
     read_libsvm,
     read_parquet,
+    read_recordio,
     read_text,
     read_tfrecord,
 )
@@ -47,6 +48,7 @@ __all__ = [
     "read_keyvalue",
     "read_libsvm",
     "read_parquet",
+    "read_recordio",
     "read_text",
     "read_tfrecord",
 ]

@@ -16,6 +16,7 @@ from feedline.formats.keyvalue import KeyValueSource
 from feedline.formats.libsvm import LibsvmSource
 from feedline.formats.memory import arrow_source, items_source
 from feedline.formats.parquet import ParquetSource
+from feedline.formats.recordio import RecordioSource
 from feedline.formats.text import TextSource
 from feedline.formats.tfrecord import TfrecordSource
 
@@ -36,6 +37,7 @@ def _reader(source: Callable[P, Source]) -> Callable[P, Dataset]:
 
 read_parquet = _reader(ParquetSource)
 read_avro = _reader(AvroSource)
+read_recordio = _reader(RecordioSource)
 read_csv = _reader(CsvSource)
 read_jsonl = _reader(JsonlSource)
 read_keyvalue = _reader(KeyValueSource)

@@ -119,6 +119,18 @@ def test_long_arrays_of_numbers_of_any_width(tmp_path, kind, bits):
     assert rows(path, columns=["after"]) == [{"after": "é" * 9}] * len(written)
 
 
+@pytest.mark.parametrize("kind", ["int", "long", "float", "double"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_long_arrays_of_nullable_numbers_with_few_nulls(tmp_path, kind, order):
+    rng = random.Random(0)
+
+    def number():
+        return rng.choice([None, -(2**31)]) if rng.random() < 0.005 else rng.randint(-3, 3) ** rng.randint(1, 9)
+
+    written = [{"x": [number() for _ in range(size)]} for size in [7, 8, 9, 127, 128, 129, 700] * 4]
+    assert rows(write(tmp_path / "a.avro", record(x=array(["null", kind][::order])), written)) == written
+
+
 def test_every_corpus_file_reads_as_fastavro_reads_it(corpus):
     # Those that fastavro cannot read, at least without further packages, have tests of their own.
     paths = [path for path in (corpus / "avro").rglob("*.avro") if not any(w in path.name for w in ("zst", "syncIn"))]

@@ -156,7 +156,7 @@ class Plan:
         return self._union(members) if avro.kind == "union" else self._record(members)
 
     def _logical(self, avro: AvroType) -> _Column | None:
-        """The logical types with a layout or a range of their own. As the specification asks, an invalid one is ignored."""
+        """Logical types with their own layout or range. As the specification asks, an invalid one is ignored."""
         size = avro.attributes["size"] if avro.kind == "fixed" else 0
         if avro.logical == "decimal" and (size or avro.kind == "bytes"):
             precision, scale = avro.attributes.get("precision"), avro.attributes.get("scale", 0)
