@@ -206,21 +206,24 @@ def _batches(results: Iterable[Any], file: File) -> Iterator[Any]:
     """Batches as they come, and single rows gathered into lists."""
     rows: list[Any] = []
     size = 0
-    for result in results:
-        if result is None:
-            continue
-        if _is_batch(result, file):
-            yield from [rows, result] if rows else [result]
-            rows, size = [], 0
-            continue
-        if len(rows) % _SIZED_EVERY == 0:
-            row_size = object_size(result)
-        rows.append(result.copy() if type(result) is dict else result)  # a reader may fill one dict again and again
-        if (size := size + row_size) >= BLOCK_SIZE or len(rows) == _BLOCK_ROWS:
-            yield rows
-            rows, size = [], 0
-    if rows:
-        yield rows
+    try:
+        for result in results:
+            if result is None:
+                continue
+            if _is_batch(result, file):
+                yield from [rows, result] if rows else [result]
+                rows, size = [], 0
+                continue
+            if len(rows) % _SIZED_EVERY == 0:
+                row_size = object_size(result)
+            rows.append(result.copy() if type(result) is dict else result)  # a reader may fill one dict again and again
+            if (size := size + row_size) >= BLOCK_SIZE or len(rows) == _BLOCK_ROWS:
+                yield rows
+                rows, size = [], 0
+    except _ReaderError:
+        yield rows  # those before the failure count, wherever the block began
+        raise
+    yield rows
 
 
 def _tables(batch: Any, like: pa.Schema, file: File) -> Iterator[pa.Table]:

@@ -10,6 +10,8 @@ from feedline.core.encoder import Encoder
 from feedline.core.errors import SchemaError
 from feedline.core.sizes import BLOCK_SIZE, parse_size
 
+_CODECS = ("snappy", "zstd", "gzip", "lz4", "brotli", None)
+
 
 class ParquetEncoder(Encoder):
     """Writes row groups of about `row_group_size` decoded bytes, with page checksums. Tensors keep their shape."""
@@ -18,6 +20,8 @@ class ParquetEncoder(Encoder):
     extension = ".parquet"
 
     def __init__(self, *, compression: str | None = "snappy", row_group_size: int | str = BLOCK_SIZE) -> None:
+        if compression not in _CODECS:
+            raise ValueError(f"compression must be one of {', '.join(map(repr, _CODECS))}, not {compression!r}.")
         self._compression = compression or "none"
         self._group_size = parse_size(row_group_size, "row_group_size")
         self._held: list[pa.Table] = []
