@@ -88,7 +88,7 @@ def test_a_readers_exception_names_the_file_or_is_skipped(tmp_path):
     ("later", "error", "message"),
     [
         (b'{"x": 0.5}', SchemaError, "/b.*'x'"),
-        (b'{"x": "007"}', SchemaError, "/b.*'x'"),
+        (b'{"x": "007"}', SchemaError, "'x'.*string in .*/b"),
         (b'{"x": 2, "y": 3}', SchemaError, "/b: reader gave a column 'y'"),
         (b'{"x": [1, 2]}', StageError, "/b: .*one row or columns"),
         (gzip.compress(b'{"x": 2}')[:-3], DataError, "/b is cut short"),

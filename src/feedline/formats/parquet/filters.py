@@ -136,7 +136,8 @@ def _chunk_cases(chunk: pq.ColumnChunkMetaData, stored: pa.DataType, field: pa.F
         return []
     if not ends[0] <= ends[1]:
         return []
-    cases = [(column >= low) & (column <= high)]
+    single = low == high and not pa.types.is_floating(stored)  # 0.0 and -0.0 are equal, yet two values
+    cases = [column == low if single else (column >= low) & (column <= high)]
     if stats.null_count != 0:
         cases.append(column.is_null())
     if pa.types.is_floating(stored):

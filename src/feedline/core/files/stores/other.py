@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
 from typing import Any
 
 import pyarrow as pa
@@ -46,5 +47,7 @@ class FsspecStore(Store):
 
 
 def _entry(info: Mapping[str, Any]) -> Entry:
-    tag = next((f"{key}:{type(info[key]).__name__} {info[key]}" for key in _VERSION_KEYS if info.get(key)), None)
+    key = next((key for key in _VERSION_KEYS if info.get(key)), None)
+    version = info[key] if key else None
+    tag = key and f"{key} {version.timestamp() if isinstance(version, datetime) else version}"
     return Entry(info["name"].rstrip("/"), info.get("size") or 0, tag=tag, folder=info["type"] == "directory")
