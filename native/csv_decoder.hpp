@@ -154,6 +154,14 @@ class Decoder {
     return limit + 1;
   }
 
+  // A row is written to more places at once than the processor's own prefetching follows.
+  template <class T>
+  static T& slot(Column& column, size_t row) {
+    T* value = column.values.data<T>() + row;
+    __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(value) + 64), 1);
+    return *value;
+  }
+
   __attribute__((noinline)) bool read_row(const Record record) {
     const size_t row = out_.rows, width = split(record);
     if (width < plan_.least_width || width > out_.columns.size()) return false;
@@ -164,9 +172,9 @@ class Decoder {
       const char* stop = record.start + *end;
       bool done = column->kind == Kind::Skip;
       if (column->quick == Kind::Integer) {
-        done = quick_integer(at, stop - at, column->values.data<int64_t>()[row]);
+        done = quick_integer(at, stop - at, slot<int64_t>(*column, row));
       } else if (column->quick == Kind::Float) {
-        done = quick_float(at, stop - at, decimal, column->values.data<double>()[row]);
+        done = quick_float(at, stop - at, decimal, slot<double>(*column, row));
       }
       if (!done && !read_any(*column, at, stop)) return false;
       at = stop + 1;

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from feedline._native import csv as native
 from feedline._native.csv import Kind, Problem
+from feedline.core.columns.tables import make_table
 from feedline.core.errors import FeedlineError, SchemaError
 from feedline.formats.csv import arrays, faults
 from feedline.formats.csv.layout import Layout
@@ -47,7 +48,7 @@ class Decoder:
         names = [name for name in layout.names if name in self.types]
         built = {name: arrays.wrap(self._kinds[name], rows, own) for name, own in zip(names, buffers)}
         if not built:
-            return pa.table({"": pa.nulls(rows)}).select([]), skipped
+            return make_table({}, rows), skipped
         table = self._convert(built)
         if table is None:
             table = self._without_misfits(built, starts.view(np.int64), place)

@@ -44,12 +44,17 @@ class Parts:
         first = next((at for at, file in enumerate(self._files) if self._layouts[file.name]), len(self._files))
         return _spread([file for file in self._files[first:] if file.size], SAMPLED_FILES)
 
-    def sample(self, file: File, layout: Layout, size: int) -> memoryview | None:
-        """The whole records in the first `size` bytes of the table, unless no row ends there."""
-        head = _head(file, layout.start + size)
-        data = memoryview(head.data)[layout.start :]
-        length, rows, _ = native.frame(data, layout.grammar, head.final)
-        return data[:length] if rows else None
+    def sample(self, file: File, size: int) -> memoryview:
+        """The whole records in the first `size` bytes of the table, or in more if no row ends there."""
+        layout = self.layout(file)
+        while layout:
+            head = _head(file, layout.start + size)
+            data = memoryview(head.data)[layout.start :]
+            length, rows, _ = native.frame(data, layout.grammar, head.final)
+            if rows or head.final or size > self._max_record_size:
+                return data[:length]
+            size *= 4
+        return memoryview(b"")
 
     def _find(self, file: File, lead: Layout | None) -> Layout | None:
         size = HEAD_SIZE

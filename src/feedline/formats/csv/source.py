@@ -6,7 +6,6 @@ import codecs
 import re
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from typing import Any, Unpack, cast
 
 import pyarrow as pa
@@ -106,7 +105,7 @@ class CsvSource(RecordSource):
     def settings(self) -> dict[str, Any]:
         options, nulls = self.options, self.options.nulls
         lists = {"names": options.names and list(options.names), "nulls": list(nulls.tokens) if nulls.in_text else None}
-        return asdict(options) | lists
+        return vars(options) | lists
 
     def stored_schema(self) -> pa.Schema:
         return self._inferred()[0]
@@ -114,6 +113,9 @@ class CsvSource(RecordSource):
     def first_record(self, file: File) -> int:
         layout = self.parts.layout(file)
         return layout.start if layout else 0
+
+    def head(self, file: File, size: int = SAMPLE_SIZE) -> tuple[memoryview, int]:
+        return self.parts.sample(file, size), self.first_record(file)
 
     def frame(self, file: File, data: memoryview, final: bool) -> tuple[int, int]:
         layout = self.parts.layout(file)
@@ -173,13 +175,10 @@ class CsvSource(RecordSource):
         layout = self.parts.layout(file)
         if layout is None:
             return {}
-        data = self._sample(file, layout, size)
+        data = self.parts.sample(file, size)
         seen = native.survey(data, layout.grammar, self.options.nulls, len(layout.names), layout.least_width)
         seen = inference.honour_quotes(seen, layout.header_has_unquoted, layout.grammar)
         return {name: spellings for name, spellings in zip(layout.names, seen) if name is not None}
-
-    def _sample(self, file: File, layout: Layout, size: int) -> memoryview:
-        return self.parts.sample(file, layout, size) or self.head(file, size)[0]
 
     def _warn_of_spoilt_numbers(self, files: Sequence[File], size: int, seen: dict[str, int], decimal: str) -> None:
         """Name the value, such as #DIV/0! or a unit, that turns a column of numbers into text."""
@@ -189,7 +188,7 @@ class CsvSource(RecordSource):
             if (layout := self.parts.layout(file)) is None:
                 continue
             plan = [(Kind.FLOAT if name in spoilt else Kind.SKIP, True) for name in layout.names]
-            data, nulls = self._sample(file, layout, size), self.options.nulls
+            data, nulls = self.parts.sample(file, size), self.options.nulls
             fault = native.decode(data, layout.grammar, nulls, plan, layout.least_width, decimal, False)[-1]
             if fault and fault[0] is Problem.MISFIT:
                 where = faults.place(file, layout.start + fault[1])
