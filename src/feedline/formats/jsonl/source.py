@@ -23,7 +23,8 @@ from feedline.formats.jsonl import values
 from feedline.formats.lines import LineSource, pieces, split_lines
 
 _CLOSER_LOOK_SIZE = 16 * KIB
-_ARRAY = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[")
+_ARRAY = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[\s*(?:[\[\]{\"]|[-\d.]+\s*[,\]]|$)")
+_LONG_INTEGER = re.compile(rb"[:,\[]\s*-?\d{16,}\s*[,\]}]")
 _OBJECT = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*["}]')
 # A first line that stops where a value could not, and goes on as no line of JSON Lines does.
 _PRETTY = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{(?:[^\r\n]{0,4096}[,\[{])?[ \t]*[\r\n]\s*"')
@@ -121,7 +122,8 @@ class JsonlSource(LineSource):
                 table = pyarrow.json.read_json(pa.BufferReader(pa.py_buffer(data)), whole, options).select(schema.names)
                 table.validate(full=True)
                 arrays = (chunk for column in table.columns for chunk in column.chunks)
-                if table.num_rows == rows and table.schema == schema and not any(map(_may_be_rounded, arrays)):
+                rounded = any(map(_may_be_rounded, arrays)) and _LONG_INTEGER.search(data)
+                if table.num_rows == rows and table.schema == schema and not rounded:
                     return table
         return None
 

@@ -17,6 +17,7 @@ from feedline.formats.lines import NOT_UTF8
 MAX_DEPTH = 64
 MAX_FIELDS = 1000
 _DECIMAL_DIGITS = 38
+_AS_TEXT = 'State its type in schema= ("string" keeps it as JSON text), or choose columns= without it.'
 
 
 class Misfit(ValueError):
@@ -83,7 +84,7 @@ def infer(values: Sequence[Any], column: str, depth: int = 0) -> pa.DataType:
     if not kinds:
         return pa.null()
     kind = kinds.most_common(1)[0][0]
-    alike = [value for value in values if type(value) is kind]
+    alike: list[Any] = [value for value in values if type(value) is kind]
     if kind is int:
         return _integer_type(min(alike), max(alike))
     if kind is list:
@@ -93,9 +94,6 @@ def infer(values: Sequence[Any], column: str, depth: int = 0) -> pa.DataType:
             raise SchemaError(f"column {column!r} has objects with over {MAX_FIELDS:,} different keys. {_AS_TEXT}")
         return pa.struct({key: infer(member, column, depth + 1) for key, member in members.items() if is_text(key)})
     return {bool: pa.bool_(), float: pa.float64(), str: pa.string()}[kind]
-
-
-_AS_TEXT = 'State its type in schema= ("string" keeps it as JSON text), or choose columns= without it.'
 
 
 def _integer_type(low: int, high: int) -> pa.DataType:
@@ -169,6 +167,8 @@ def _number(value: int | float, type_: pa.DataType, stated: bool) -> Any:
         return None if isinstance(value, _Fraction) and math.isinf(value) else float(value)
     if isinstance(value, float) and not math.isfinite(value):
         return None
+    if type(value) is int and pa.types.is_signed_integer(type_) and value.bit_length() < type_.bit_width:
+        return value
     try:
         exact = Decimal(_spelling(value))
         if pa.types.is_decimal(type_):
