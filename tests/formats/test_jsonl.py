@@ -95,6 +95,14 @@ def test_json_that_is_not_lines_is_refused_by_name(tmp_path, text, cause, on_err
         rows(JsonlSource(write(tmp_path, text), on_error=on_error))
 
 
+@pytest.mark.parametrize(("key", "text"), [("a", "x"), ("a", "NaN -Infinity"), ("NaN", "x")])
+def test_floats_that_are_not_finite_read_as_python_wrote_them(tmp_path, key, text):
+    objects = [{key: math.nan, "s": {"l": [math.inf, None, -math.inf, 1e300]}, "t": text}] * 3
+    path = write(tmp_path, jsonl(objects))
+    assert repr(rows(JsonlSource(path))) == repr(objects)
+    assert repr(rows(JsonlSource(path, columns=[key]))) == repr([{key: math.nan}] * 3)
+
+
 def test_stated_types_apply(tmp_path):
     path = write(tmp_path, '{"t": "2024-01-02T03:04:05", "e": 86400, "d": 1.10, "any": {"k": [1]}, "f": 0.5}')
     types = {"t": pa.timestamp("s"), "e": pa.timestamp("s"), "d": pa.decimal128(5, 2), "any": "string", "f": "float32"}

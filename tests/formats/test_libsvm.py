@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from line_files import SPLIT_SIZES, as_people_save, read, rows, write
 
+import feedline as fl
 from feedline._native import libsvm
 from feedline.core.errors import DataError, SchemaError
 from feedline.formats import lines
@@ -105,3 +106,8 @@ def test_a_bad_line_is_named_or_skipped_whole(tmp_path, odd):
     with pytest.raises(DataError, match="data, line 2.*on_error"):
         rows(LibsvmSource(path))
     assert read(LibsvmSource(path, on_error="skip")) == ([{"label": 1, "features": [1]}] * 2, 1)
+
+
+def test_batches_are_matrices(tmp_path):
+    (batch,) = fl.read_libsvm(write(tmp_path, TEXT)).select("features", "label").batches(3)
+    assert (batch["features"].dtype, batch["features"].shape, batch["label"].dtype) == ("float32", (3, 3), "int64")

@@ -122,11 +122,24 @@ class LineSource(RecordSource):
         every = ((file, self._first_lines(file, SAMPLE_SIZE)) for file in filled)
         return list(islice(((file, data) for file, data in every if len(data)), 1))
 
+    def head(self, file: File, size: int = SAMPLE_SIZE) -> tuple[memoryview, int]:
+        return self._first_lines(file, size), 0
+
     def _first_lines(self, file: File, size: int) -> memoryview:
-        # Two runs, because a last line that has no line end comes in a run of its own.
-        data = memoryview(b"".join(run for run, _, _ in islice(self.runs(file, size // 2), 2)))
-        self.check_start(file, data)
-        return data if self.count_rows(data) else data[:0]
+        """The lines in the first `size` bytes, or failing any row there, up to the first row."""
+        data, length, enough = bytearray(), 0, size
+        for chunk in file.stream(size, self.codec(file)):
+            data += chunk
+            if len(data) >= enough:
+                self.check_start(file, memoryview(data[:size]))
+                length, enough = lines.whole(memoryview(data)), 2 * len(data)
+                if len(data) > self.max_record_size or self.count_rows(memoryview(data)[:length]):
+                    break
+        else:
+            length = len(data)
+        found = memoryview(bytes(data[:length]))
+        self.check_start(file, found)
+        return found if self.count_rows(found) else found[:0]
 
     @once
     def stated_types(self) -> dict[str, pa.DataType]:
@@ -138,7 +151,7 @@ class LineSource(RecordSource):
         """The file and line in which a byte lies, for errors."""
         number = 1
         if offset <= _NUMBERED_SIZE:
-            for data, start, _ in self.runs(file, SAMPLE_SIZE):
+            for data, start, _ in self.runs(file, SPLIT_SIZE):
                 if offset < start + len(data):
                     before = memoryview(bytes(data[: offset - start]) + b".")
                     return f"{file.name}, line {number + lines.count(before) - 1:,}"

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.json
 
-from feedline._native import Damage, lines
+from feedline._native import Damage
 from feedline.core.columns import concat
 from feedline.core.columns.tables import make_table
 from feedline.core.errors import DataError, SchemaError
@@ -19,12 +16,11 @@ from feedline.core.files import File
 from feedline.core.once import once
 from feedline.core.sizes import BLOCK_SIZE, KIB
 from feedline.core.source import Skipped
-from feedline.formats.jsonl import values
+from feedline.formats.jsonl import bulk, values
 from feedline.formats.lines import LineSource, pieces, split_lines
 
 _CLOSER_LOOK_SIZE = 16 * KIB
 _ARRAY = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[\s*(?:[\[\]{\"]|[-\d.]+\s*[,\]]|$)")
-_LONG_INTEGER = re.compile(rb"[:,\[]\s*-?\d{16,}\s*[,\]}]")
 _OBJECT = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*["}]')
 # A first line that stops where a value could not, and goes on as no line of JSON Lines does.
 _PRETTY = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{(?:[^\r\n]{0,4096}[,\[{])?[ \t]*[\r\n]\s*"')
@@ -53,12 +49,6 @@ class JsonlSource(LineSource):
             cause = "starts with a JSON array" if _ARRAY.match(data) else "is JSON printed over several lines"
             command = "jq -c '.[]'" if _ARRAY.match(data) else "jq -c ."
             raise DataError(f"{file.name} {cause}, but JSON Lines has one object per line. `{command}` converts it.")
-
-    def frame(self, file: File, data: memoryview, final: bool) -> tuple[int, int]:
-        length, rows = super().frame(file, data, final)
-        if not length and _ARRAY.match(data) and _ARRAY.match(next(file.stream(KIB, self.codec(file)))):
-            self.check_start(file, data)  # rather than read a huge array to its end in search of a line end
-        return length, rows
 
     def block_lines(self) -> int:
         # A key takes room in the rows that lack it too.
@@ -102,30 +92,13 @@ class JsonlSource(LineSource):
             yield tables[0] if len(tables) == 1 else concat(tables).combine_chunks()
 
     def _parts_of(self, file: File, data: memoryview, offset: int) -> Iterator[pa.Table | Skipped]:
-        if (table := self._parse(data)) is not None:
+        if (table := bulk.parse(data, pa.schema(self._parsed_types()), self.columns is not None)) is not None:
             yield table
         elif len(data) > _CLOSER_LOOK_SIZE and len(smaller := list(pieces(data, len(data) // 16))) > 1:
             for piece, start in smaller:
                 yield from self._parts_of(file, piece, offset + start)
         else:
             yield from self._parse_closely(file, data, offset)
-
-    def _parse(self, data: memoryview) -> pa.Table | None:
-        """The rows, if Arrow reads exactly one from each line and none of their values can have been altered."""
-        rows, schema = lines.count_braced(data), pa.schema(self._parsed_types())
-        # Ignoring the keys that were not chosen would ignore new keys within the chosen ones too.
-        others = "error" if self.columns is None else "infer" if any(map(_has_struct, schema.types)) else "ignore"
-        options = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior=others)
-        whole = pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
-        if rows > 0:
-            with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
-                table = pyarrow.json.read_json(pa.BufferReader(pa.py_buffer(data)), whole, options).select(schema.names)
-                table.validate(full=True)
-                arrays = (chunk for column in table.columns for chunk in column.chunks)
-                rounded = any(map(_may_be_rounded, arrays)) and _LONG_INTEGER.search(data)
-                if table.num_rows == rows and table.schema == schema and not rounded:
-                    return table
-        return None
 
     def _parse_closely(self, file: File, data: memoryview, offset: int) -> Iterator[pa.Table | Skipped]:
         types, rows = self._parsed_types(), []
@@ -149,16 +122,8 @@ class JsonlSource(LineSource):
         yield make_table(dict(zip(types, pa.array(rows, pa.struct(types)).flatten())), len(rows))
 
 
-def _members(type_: pa.DataType) -> list[pa.DataType]:
-    return [type_.field(number).type for number in range(type_.num_fields)]
-
-
-def _has_struct(type_: pa.DataType) -> bool:
-    return pa.types.is_struct(type_) or any(map(_has_struct, _members(type_)))
-
-
 def _has_time(type_: pa.DataType) -> bool:
-    return pa.types.is_temporal(type_) or any(map(_has_time, _members(type_)))
+    return pa.types.is_temporal(type_) or any(_has_time(type_.field(at).type) for at in range(type_.num_fields))
 
 
 def _as_parsed(type_: pa.DataType, sampled: list[Any]) -> pa.DataType:
@@ -182,12 +147,3 @@ def _as_parsed(type_: pa.DataType, sampled: list[Any]) -> pa.DataType:
     plain = pa.types.is_integer, pa.types.is_boolean, pa.types.is_null
     whole_decimal = pa.types.is_decimal(type_) and type_.scale == 0
     return type_ if whole_decimal or any(test(type_) for test in plain) else pa.string()
-
-
-def _may_be_rounded(array: pa.Array) -> bool:
-    """Whether floats are large enough to have been integers that they cannot hold."""
-    if pa.types.is_struct(array.type):
-        return any(_may_be_rounded(array.field(number)) for number in range(array.type.num_fields))
-    if pa.types.is_list(array.type):
-        return _may_be_rounded(array.values)
-    return pa.types.is_floating(array.type) and (pc.max(pc.abs(array)).as_py() or 0) >= 2**53
