@@ -2,8 +2,11 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <deque>
+
 #include "bindings/python.hpp"
 #include "tfrecord/decoder.hpp"
+#include "tfrecord/encoder.hpp"
 #include "tfrecord/survey.hpp"
 
 using namespace feedline;
@@ -109,12 +112,28 @@ void bind_reading(nb::module_& module) {
       });
 }
 
+nb::object encode(nb::list columns, size_t rows, nb::handle note) {
+  std::deque<Bytes> held;
+  auto borrow = [&](nb::handle buffer) { return held.emplace_back(buffer).data(); };
+  std::vector<Input> inputs;
+  for (nb::handle column : columns) {
+    std::vector<const int64_t*> offsets;
+    for (nb::handle level : column.attr("offsets")) offsets.push_back(reinterpret_cast<const int64_t*>(borrow(level)));
+    inputs.push_back({nb::cast<std::string>(column.attr("key")),
+                      type_named(nb::cast<std::string>(column.attr("element"))), nb::cast<bool>(column.attr("tensor")),
+                      nb::cast<std::vector<int64_t>>(column.attr("dims")), borrow(column.attr("present")),
+                      std::move(offsets), borrow(column.attr("values"))});
+  }
+  return to_python(unlocked(note, [&](Span span) { return Encoder().encode(inputs, rows, span); }));
+}
+
 }  // namespace
 
 NB_MODULE(tfrecord, module) {
   translate_damage();
   translate_misfit(module);
   bind_reading(module);
+  module.def("encode", encode);
   module.def("crc32c", [](nb::handle data, bool portable) {
     return unlocked(data, [&](Span span) { return portable ? crc32c_portable(span) : crc32c(span); });
   });

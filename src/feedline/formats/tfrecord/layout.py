@@ -11,7 +11,16 @@ import numpy as np
 import pyarrow as pa
 
 from feedline.core.columns import array_type, as_type, cast_column, from_rows
-from feedline.core.columns.types import NUMBERS, TIMES, dimensions, is_array, kind_of, list_type, numpy_dtype
+from feedline.core.columns.types import (
+    NUMBERS,
+    TIMES,
+    dimensions,
+    is_array,
+    is_encoded,
+    kind_of,
+    list_type,
+    numpy_dtype,
+)
 from feedline.core.errors import SchemaError
 
 VARIES = -1
@@ -90,10 +99,7 @@ def _layout(name: str, seen: Sighting | None, noted: pa.DataType | None, stated:
     else:
         type_ = _inferred_type(seen)
 
-    shape, inside = dimensions(type_)
-    element = element_name(name, inside)
-    if math.prod(size or 1 for size in shape) > _MOST_FIXED_ELEMENTS or getattr(type_, "permutation", None):
-        raise SchemaError(f"TFRecord column {name!r} cannot be of type {type_}. State a plainer one in schema=.")
+    shape, element = dimensions(type_)[0], element_name(name, type_)
     if known is None:
         listed = sampled_tensors and seen is not None and seen.most > 1
         values, tensor, tensor_list = not sampled_tensors, sampled_tensors and not listed, listed
@@ -136,11 +142,14 @@ def _inferred_type(seen: Sighting) -> pa.DataType:
     return array_type(element, seen.shape)
 
 
-def element_name(column: str, inside: pa.DataType) -> str:
+def element_name(column: str, type_: pa.DataType) -> str:
     """The native type that holds the values inside a column's lists."""
+    shape, inside = dimensions(type_)
     if pa.types.is_dictionary(inside):
-        return element_name(column, inside.value_type)
-    kind = kind_of(inside)
+        inside = inside.value_type
+    permutation = getattr(type_, "permutation", None) or []
+    plain = permutation == sorted(permutation) and math.prod(size or 1 for size in shape) <= _MOST_FIXED_ELEMENTS
+    kind = kind_of(inside) if plain and not is_encoded(inside) else "other"
     if kind in NUMBERS:
         return numpy_dtype(inside).name
     if kind in TIMES:
@@ -148,7 +157,7 @@ def element_name(column: str, inside: pa.DataType) -> str:
     if kind in ("bytes", "string", "null"):
         return "binary" if kind == "bytes" else kind
     raise SchemaError(
-        f"TFRecord cannot hold column {column!r}, whose values are {inside}. "
+        f"TFRecord cannot hold column {column!r} of type {type_}. "
         "It holds numbers, bools, times, strings, bytes, and lists or arrays of them: cast the column or drop it."
     )
 
@@ -156,7 +165,7 @@ def element_name(column: str, inside: pa.DataType) -> str:
 def written_as_tensor(type_: pa.DataType) -> bool:
     """Whether a plain feature would lose a column's shape or the precision of its values."""
     shape, inside = dimensions(type_)
-    return len(shape) > 1 or is_array(type_) or inside in (pa.float64(), pa.uint64())
+    return len(shape) > 1 or is_array(type_) or numpy_dtype(inside) in (np.float64, np.uint64)
 
 
 def _default(name: str, value: Any, type_: pa.DataType) -> pa.Array:
