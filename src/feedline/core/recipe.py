@@ -110,6 +110,8 @@ class Origin:
     recipe: Recipe
     step: str
     kept: bool = False
+    version: str | None = None
+    """What the user gave to stand for the recipe's code in a fingerprint."""
 
 
 class Derived(Source):

@@ -1,0 +1,118 @@
+"""Named digests of everything that decides a recipe's rows, and the difference between two sets of them in words."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+from feedline.core.block import Block
+from feedline.core.derived import Replay
+from feedline.core.digest import digest
+from feedline.core.errors import FeedlineError
+from feedline.core.fingerprint_code import is_feedline
+from feedline.core.fingerprint_values import Hasher, own_state
+from feedline.core.recipe import Derived, Recipe
+from feedline.core.source import Source
+from feedline.core.stage import Stage
+
+_USES = " uses "
+_STAMP = "the source's files or their modification times"
+
+
+def fingerprint(recipe: Recipe, version: object = None) -> dict[str, str]:
+    """A digest for each thing that decides the recipe's rows, the same in every process, under a name fit to show.
+
+    With a `version`, that stands in for the user's code. Without one, a value that cannot be digested is an error.
+    """
+    parts: dict[str, str] = {}
+    _add_recipe(parts, recipe, version)
+    if version is not None:
+        parts["version="] = digest(str(version))
+    return parts
+
+
+def fingerprint_value(value: Any, name: str) -> str:
+    """The digest of one function or object, which errors call `name`."""
+    return _RecipeHasher(name, None).hexdigest(value)
+
+
+def differences(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    """What changed between two fingerprints, such as `["SCALE, which step 1, map(scale) uses, changed"]`."""
+    changed = [name for name in new if name in old and old[name] != new[name]]
+    explained = {name.rpartition(_USES)[0] for name in changed}
+    if "the source's files" in changed:
+        explained.add(_STAMP)
+    phrases = []
+    for name in (name for name in changed if name not in explained):
+        user, _, variable = name.rpartition(_USES)
+        phrases.append(f"{variable}, which {user} uses, changed" if user in new else f"{name} changed")
+    for names, others, words in ((new, old, "is new"), (old, new, "is gone")):
+        phrases += [
+            f"{name} {words}" for name in names if name not in others and name.rpartition(_USES)[0] not in names
+        ]
+    return phrases
+
+
+class _RecipeHasher(Hasher):
+    """Also digests the recipes and sources that a stage or a function holds, as a join does."""
+
+    def __init__(self, name: str, version: object) -> None:
+        super().__init__(name)
+        self._version = version
+
+    def contents(self, value: Any) -> Any:
+        if isinstance(value, Recipe):
+            return fingerprint(value, self._version)
+        if isinstance(value, Source) and is_feedline(type(value)):
+            return fingerprint(Recipe(value), self._version)
+        return super().contents(value)
+
+
+def _add_recipe(parts: dict[str, str], recipe: Recipe, version: object) -> int:
+    """Returns the number of steps so far."""
+    source, steps = recipe.source, 0
+    if isinstance(source, Replay):
+        steps = _add_recipe(parts, source.recipe, version)
+    elif isinstance(source, Derived):
+        origin = source.origin()
+        steps = _add_recipe(parts, origin.recipe, version if origin.version is None else origin.version) + 1
+        parts[f"step {steps}, {origin.step.partition('(')[0]}"] = digest([origin.step, origin.version])
+    else:
+        _add_source(parts, source, version)
+    for number, stage in enumerate(recipe.stages, steps + 1):
+        _add_stage(parts, number, stage, version)
+    return steps + len(recipe.stages)
+
+
+def _add_stage(parts: dict[str, str], number: int, stage: Stage, version: object) -> None:
+    state = own_state(stage)
+    if version is not None and "function" in state:
+        del state["function"]
+        _add(parts, f"step {number}", [type(stage), state], version)
+    else:
+        _add(parts, f"step {number}, {stage.describe()}", [type(stage), state], version)
+
+
+def _add_source(parts: dict[str, str], source: Source, version: object) -> None:
+    parts.update({f"the source's {key}": digest(value) for key, value in source.identity().items()})
+    state, stamp = own_state(source), source.stamp()
+    if stamp is not None:
+        parts[_STAMP] = digest(stamp)
+    if version is not None:
+        if blocks := [value for value in state.values() if isinstance(value, Block)]:
+            with contextlib.suppress(FeedlineError):  # the version also vouches for items that cannot be digested
+                _add(parts, "the source's content", blocks, version)
+    elif stamp is None or type(source).identity is Source.identity:
+        _add(parts, "the source's content", [type(source), state if is_feedline(type(source)) else source], None)
+    else:
+        _add(parts, "the source's code", type(source), None)
+        for name, value in state.items():
+            if callable(value):
+                _add(parts, f"the source's {name}=", value, None)
+
+
+def _add(parts: dict[str, str], name: str, value: Any, version: object) -> None:
+    hasher = _RecipeHasher(name, version)
+    parts[name] = hasher.hexdigest(value)
+    parts.update({f"{name}{_USES}{variable}": found for variable, found in hasher.variables.items()})

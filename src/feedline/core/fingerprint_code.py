@@ -1,0 +1,119 @@
+"""What a fingerprint needs to know of code: whose it is, what it says, and which outside names it reads."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import importlib.metadata
+import os
+import re
+import sys
+import sysconfig
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any
+
+_LOADS = frozenset(["LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"])
+_PADDING = frozenset(["EXTENDED_ARG", "NOP", "PUSH_NULL"])
+_CONSTANT = r"LOAD_(?:CONST|SMALL_INT):\S*"
+_ADD_CONSTANT = rf"{_CONSTANT} BINARY_OP:\+="
+_TALLY = re.compile(
+    r"\w+:(\S+) (?:LOAD_(?:ATTR|METHOD):(?:append|extend|add) "  # calls.append(...)
+    rf"|{_ADD_CONSTANT} STORE_(?:GLOBAL|DEREF):\1 "  # calls += 1
+    rf"|{_CONSTANT} COPY:2 COPY:2 BINARY_\S+ {_ADD_CONSTANT} SWAP:3 SWAP:2 STORE_SUBSCR)"  # calls["n"] += 1
+)
+_TALLY_LENGTH = 10
+
+
+def is_feedline(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] == "feedline"
+
+
+def library(module: str, file: str | None) -> str | None:
+    """The name and version of the installed library that a module is part of, or None for the user's own code."""
+    top = module.partition(".")[0]
+    if top in ("__main__", "__mp_main__"):
+        return None
+    if top == "feedline" or (file and {"site-packages", "dist-packages"} & set(file.split(os.sep))):
+        return f"{module} {_version(top)}"
+    if top in sys.stdlib_module_names and (not file or os.path.realpath(file).startswith(_standard_folders())):
+        return f"{module} {sys.version_info[:2]}"
+    return None
+
+
+def library_of(module: str | None) -> str | None:
+    """`library` for a module that is loaded. One without a file, as compiled packages make, goes by its package."""
+    name = module or "builtins"
+    places = (vars(sys.modules[each]) for each in (name, name.partition(".")[0]) if each in sys.modules)
+    files = (place.get("__file__") or next(iter(place.get("__path__", ())), None) for place in places)
+    return library(name, next(filter(None, files), None))
+
+
+@functools.cache
+def _standard_folders() -> tuple[str, ...]:
+    return os.path.realpath(sysconfig.get_path("stdlib")), os.path.realpath(sys.base_exec_prefix)
+
+
+@functools.cache
+def _version(package: str) -> str:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        names = () if package == "feedline" else _distributions().get(package, ())
+        return " ".join(sorted(map(importlib.metadata.version, names)))
+
+
+_distributions = functools.cache(importlib.metadata.packages_distributions)
+
+
+def wording(code: CodeType) -> list[Any]:
+    """What the code does, without its file, its name or its line numbers."""
+    arguments = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags
+    names = code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
+    return [code.co_code, code.co_exceptiontable, code.co_consts, arguments, names]
+
+
+@dataclass
+class Uses:
+    """How a function, with those defined inside it, uses names from outside."""
+
+    globals: set[str] = field(default_factory=set)
+    read: set[str] = field(default_factory=set)
+    """Names that are more than a tally, which is only appended to or counted up and so cannot shape a result."""
+    whole: set[str] = field(default_factory=set)
+    """Names that are used other than to get at one of their attributes."""
+    attributes: set[str] = field(default_factory=set)
+    imports: set[tuple[str, tuple[str, ...]]] = field(default_factory=set)
+    """Each module, with leading dots if it is relative, and the names taken from it."""
+
+
+@functools.lru_cache(maxsize=1024)
+def uses(code: CodeType) -> Uses:
+    found = Uses()
+    for part in _nested(code):
+        found.attributes.update(part.co_names)
+        steps = [step for step in dis.get_instructions(part) if step.opname not in _PADDING]
+        words = [f"{step.opname}:{_argument(step)}" for step in steps]
+        for at, step in enumerate(steps):
+            if step.opname == "IMPORT_NAME":
+                found.imports.add(("." * steps[at - 2].argval + step.argval, steps[at - 1].argval or ()))
+            elif step.opname in _LOADS:
+                if "DEREF" not in step.opname:
+                    found.globals.add(step.argval)
+                if not _TALLY.match(" ".join(words[at : at + _TALLY_LENGTH])):
+                    found.read.add(step.argval)
+                if steps[at + 1].opname not in ("LOAD_ATTR", "LOAD_METHOD"):
+                    found.whole.add(step.argval)
+    return found
+
+
+def _argument(step: dis.Instruction) -> object:
+    return step.argrepr if step.opname == "BINARY_OP" else "" if step.opname == "LOAD_CONST" else step.argval
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)

@@ -1,0 +1,279 @@
+"""Digests of Python values, and of functions together with all that they reach, that are the same in every process."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import copyreg
+import functools
+import hashlib
+import importlib
+import importlib.util
+import io
+import logging
+import re
+import sys
+import threading
+import types
+import weakref
+from collections import ChainMap, Counter, defaultdict, deque
+from collections.abc import Iterable
+from importlib.machinery import EXTENSION_SUFFIXES
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from feedline.core.block import Columns, Items
+from feedline.core.errors import FeedlineError
+from feedline.core.fingerprint_code import is_feedline, library, library_of, uses, wording
+
+_SCALARS = frozenset([type(None), type(...), bool, int, float, complex, str])
+_TALLIES = frozenset([int, float, list, set, dict, deque, Counter, defaultdict])
+_LOCKS = type(threading.Lock()), type(threading.RLock()), threading.Semaphore, threading.Condition, threading.Barrier
+_INERT = (*_LOCKS, logging.Logger)
+_HOW_IT_RUNS = frozenset(["workers", "executor", "num_gpus"])
+_CLASS_BOOKKEEPING = re.compile(
+    "_abc_impl|__(module|dict|weakref|doc|firstlineno|slotnames|annotat.*|dataclass_.*|orig_bases|parameters)__"
+)
+_UNBOUND = "not defined"
+
+
+def own_state(instance: object) -> dict[str, Any]:
+    """The attributes of one of Feedline's objects, without its memos and the options that only say where it runs."""
+    names = [name for name in sorted(vars(instance)) if not name.startswith("_once_") and name not in _HOW_IT_RUNS]
+    return {name: vars(instance)[name] for name in names}
+
+
+class Hasher:
+    """Digests one value, which errors call `name`. `variables` then has a digest for each name that its code uses."""
+
+    def __init__(self, name: str) -> None:
+        self.variables: dict[str, str] = {}
+        self._name = name
+        self._seen: ChainMap[int, tuple[bytes, Any]] = ChainMap()
+        self._open = 0
+        self._trail: list[str] = []
+        self._unordered = False
+
+    def hexdigest(self, value: Any) -> str:
+        try:
+            return self._digest(value).hex()[:24]
+        except FeedlineError:
+            raise
+        except Exception as error:
+            through = f", which uses {' -> '.join(self._trail[:8])}" if self._trail else ""
+            raise FeedlineError(
+                f"Cannot tell from one run to the next whether {self._name}{through} has changed ({error}). "
+                'Pass version="1", and change it yourself whenever the results would.'
+            ) from error
+
+    def contents(self, value: Any) -> Any:
+        """Simpler values that say all that matters of this one."""
+        if isinstance(value, types.FunctionType):
+            return self._function(value)
+        if isinstance(value, types.CodeType):
+            return wording(value)
+        if isinstance(value, type):
+            return self._class(value)
+        if isinstance(value, types.ModuleType):
+            return self._module(value, None)
+        if isinstance(value, types.MethodType):
+            return [value.__func__, value.__self__]
+        if isinstance(value, staticmethod | classmethod):
+            return value.__func__
+        if isinstance(value, property):
+            return [value.fget, value.fset, value.fdel]
+        if isinstance(value, functools.cached_property):
+            return value.func
+        if isinstance(value, types.MappingProxyType):
+            return dict(value)
+        if isinstance(value, weakref.ref):
+            return value()
+        if isinstance(value, _INERT) or value is sys.stdout or value is sys.stderr:
+            return None
+        if isinstance(value, Columns | Items):
+            return value.data if isinstance(value, Columns) else value.values
+        if (data := _array_contents(value)) is not None:
+            return data
+        if is_feedline(type(value)) and hasattr(value, "__dict__") and type(value).__reduce__ is object.__reduce__:
+            return own_state(value)
+        return _reduced(value)
+
+    def _digest(self, value: Any) -> bytes:
+        kind = type(value)
+        if kind in _SCALARS:
+            return _hash(ascii(value).encode())
+        if kind in (bytes, bytearray, memoryview):
+            return _hash(kind.__name__.encode(), value)
+        if known := self._seen.get(id(value)):
+            return known[0]
+        # A cycle is named by the depth at which it began. The value is kept, so that its id is not used again.
+        self._open += 1
+        self._seen[id(value)] = _hash(b"cycle %d" % self._open), value
+        if kind in (list, tuple):
+            result = _hash(kind.__name__.encode(), self._sequence(value))
+        elif kind is dict:
+            result = _hash(b"dict", self._sequence(value), self._sequence(value.values()))
+        elif isinstance(value, set | frozenset):
+            result = _hash(self._digest(kind), self._set(value), self._digest(getattr(value, "__dict__", None)))
+        else:
+            result = _hash(
+                b"class" if isinstance(value, type) else self._digest(kind), self._digest(self.contents(value))
+            )
+        self._open -= 1
+        self._seen[id(value)] = result, value
+        return result
+
+    def _sequence(self, values: Iterable[Any]) -> bytes:
+        values = list(values)
+        if _SCALARS.issuperset(map(type, values)):
+            return _hash(ascii(values).encode())
+        return _hash(b"members", *map(self._digest, values))
+
+    def _set(self, values: Iterable[Any]) -> bytes:
+        """A set's order differs by process, so no member may leave a trace that the next one finds."""
+        if _SCALARS.issuperset(map(type, values)):
+            return self._sequence(sorted(map(ascii, values)))
+        seen, unordered, digests = self._seen, self._unordered, []
+        for value in values:
+            self._seen, self._unordered = seen.new_child(), True
+            digests.append(self._digest(value))
+        self._seen, self._unordered = seen, unordered
+        return _hash(b"set", *sorted(digests))
+
+    def _function(self, function: types.FunctionType) -> Any:
+        code, scope = function.__code__, function.__globals__
+        own = [code, function.__defaults__, function.__kwdefaults__]
+        cells = dict(zip(code.co_freevars, map(_cell_value, function.__closure__ or ())))
+        if installed := library(scope.get("__name__") or "", scope.get("__file__")):
+            if library_of(function.__module__) and _is_importable(function):
+                return [installed, function.__qualname__, code]
+            return [installed, own, cells]  # made at run time, perhaps around a function of the user's
+        used = uses(code)
+        found = {name: scope.get(name, _UNBOUND) for name in used.globals} | cells
+        for name in ("globals", "eval", "exec", "__import__"):
+            if name in used.globals and scope.get(name, getattr(builtins, name)) is getattr(builtins, name):
+                raise TypeError(f"{function.__name__} calls {name}()")
+        variables = {}
+        for name, value in sorted(found.items()):
+            self._trail.append(name)
+            if name not in used.read and type(value) in _TALLIES:
+                value = type(value)
+            elif isinstance(value, types.ModuleType) and name not in used.whole:
+                value = self._module(value, used.attributes)
+            variables[name] = self._digest(value)
+            self._trail.pop()
+            if value is not _UNBOUND and not self._unordered:
+                self.variables.setdefault(name, variables[name].hex()[:24])
+        imports = [self._imported(*each, scope.get("__package__"), used.attributes) for each in sorted(used.imports)]
+        return [own, variables, imports, vars(function)]
+
+    def _class(self, kind: type) -> Any:
+        if installed := library_of(kind.__module__):
+            return [installed, kind.__qualname__]
+        members = {name: value for name, value in sorted(vars(kind).items()) if not _CLASS_BOOKKEEPING.fullmatch(name)}
+        return [kind.__name__, type(kind), kind.__bases__, members]
+
+    def _module(self, module: types.ModuleType, names: set[str] | None, outer: tuple[Any, ...] = ()) -> Any:
+        """The module's members with one of these names; with None, all of them."""
+        if installed := library_of(module.__name__):
+            return installed
+        members = vars(module)
+        if (file := members.get("__file__")) and file.endswith(tuple(EXTENSION_SUFFIXES)):
+            return Path(file).read_bytes()
+        if names is None:
+            return {name: value for name, value in sorted(members.items()) if not name.startswith("__")}
+        outer = (*outer, module)
+        return {
+            name: self._module(value, names, outer) if isinstance(value, types.ModuleType) else value
+            for name, value in sorted(members.items())
+            if (name in names or name == "__getattr__") and not any(value is each for each in outer)
+        }
+
+    def _imported(self, name: str, members: tuple[str, ...], package: str | None, names: set[str]) -> Any:
+        """What an import inside a function gives. A library is not loaded for that."""
+        try:
+            name = importlib.util.resolve_name(name, package)
+            top = name.partition(".")[0]
+            if top in sys.modules:
+                installed = library_of(top)
+            elif spec := importlib.util.find_spec(top):
+                file = spec.origin if spec.has_location else next(iter(spec.submodule_search_locations or ()), None)
+                installed = library(top, file)
+            else:
+                return _UNBOUND
+            if installed:
+                return installed
+            __import__(name, fromlist=members)
+        except ImportError:
+            return _UNBOUND
+        everything = None if "getattr" in names else names
+        return [self._module(sys.modules[each], everything) for each in (name, top)]
+
+
+def _hash(*parts: Any) -> bytes:
+    state = hashlib.sha256()
+    for part in parts:
+        state.update(part)
+    return state.digest()
+
+
+def _cell_value(cell: types.CellType) -> Any:
+    with contextlib.suppress(ValueError):
+        return cell.cell_contents
+    return _UNBOUND
+
+
+def _is_importable(function: types.FunctionType) -> bool:
+    found: Any = sys.modules.get(function.__module__)
+    for name in function.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is function or getattr(found, "__func__", None) is function
+
+
+def _reduced(value: Any) -> Any:
+    """What pickle would store. Nothing is pickled: those bytes depend on the hash seed and on object identity."""
+    reducer: Any = copyreg.dispatch_table.get(type(value))
+    reduced = reducer(value) if reducer else value.__reduce_ex__(4)
+    if isinstance(reduced, str):
+        module = getattr(value, "__module__", None) or type(value).__module__
+        installed = library_of(module)
+        return [installed, reduced, None if installed else getattr(value, "__dict__", {}).get("__wrapped__", module)]
+    build, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
+    if isinstance(state, dict):
+        state = {name: member for name, member in state.items() if not str(name).startswith("_once_")}
+    return [build, arguments, state, list(items or ()), list(pairs or ())]
+
+
+class _HashingFile(io.RawIOBase):
+    def __init__(self) -> None:
+        self.state = hashlib.sha256()
+
+    def write(self, data: Any) -> int:
+        self.state.update(data)
+        return len(data)
+
+    def writable(self) -> bool:
+        return True
+
+
+def _array_contents(value: Any) -> Any:
+    """The contents of NumPy's, Arrow's and torch's containers, or None for anything else."""
+    if type(value) in (np.ndarray, np.memmap):
+        flat = np.ascontiguousarray(value).reshape(-1)
+        return [repr(value.dtype), value.shape, flat.tolist() if value.dtype.hasobject else _hash(flat.view(np.uint8))]
+    if isinstance(value, pa.Array | pa.ChunkedArray):
+        return pa.table({"values": value})
+    if isinstance(value, pa.Table | pa.RecordBatch):
+        with pa.ipc.new_stream(file := _HashingFile(), value.schema) as writer:
+            writer.write(value)
+        return file.state.digest()
+    if isinstance(value, pa.Buffer):
+        return _hash(value)
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(value, torch.Tensor) and not value.is_quantized:
+        flat = value.detach().cpu().to_dense().resolve_conj().contiguous().reshape(-1)
+        return [str(value.dtype), tuple(value.shape), _hash(flat.view(torch.uint8).numpy()) if len(flat) else None]
+    return None
