@@ -27,7 +27,7 @@ _TALLY_LENGTH = 10
 
 
 def is_feedline(kind: type) -> bool:
-    return kind.__module__.partition(".")[0] == "feedline"
+    return str(kind.__module__).partition(".")[0] == "feedline"
 
 
 def library(module: str, file: str | None) -> str | None:
@@ -42,9 +42,9 @@ def library(module: str, file: str | None) -> str | None:
     return None
 
 
-def library_of(module: str | None) -> str | None:
+def library_of(module: object) -> str | None:
     """`library` for a module that is loaded. One without a file, as compiled packages make, goes by its package."""
-    name = module or "builtins"
+    name = module if isinstance(module, str) else "builtins"  # Cython's own types have no module name
     places = (vars(sys.modules[each]) for each in (name, name.partition(".")[0]) if each in sys.modules)
     files = (place.get("__file__") or next(iter(place.get("__path__", ())), None) for place in places)
     return library(name, next(filter(None, files), None))

@@ -37,6 +37,7 @@ _HOW_IT_RUNS = frozenset(["workers", "executor", "num_gpus"])
 _CLASS_BOOKKEEPING = re.compile(
     "_abc_impl|__(module|dict|weakref|doc|firstlineno|slotnames|annotat.*|dataclass_.*|orig_bases|parameters)__"
 )
+_COMPILED_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 _UNBOUND = "not defined"
 
 
@@ -171,7 +172,8 @@ class Hasher:
         return [own, variables, imports, vars(function)]
 
     def _class(self, kind: type) -> Any:
-        if installed := library_of(kind.__module__):
+        installed = library_of(kind.__module__)
+        if installed or kind.__flags__ & _COMPILED_TYPE:
             return [installed, kind.__qualname__]
         members = {name: value for name, value in sorted(vars(kind).items()) if not _CLASS_BOOKKEEPING.fullmatch(name)}
         return [kind.__name__, type(kind), kind.__bases__, members]
