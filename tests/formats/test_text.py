@@ -110,7 +110,7 @@ def test_the_parser_sees_few_extra_lines_and_blocks_are_small(tmp_path):
     source.prepare()
     assert len(seen) == 64
     next(source.read(source.splits()[0]))
-    assert len(seen) == 64 + 512
+    assert len(seen) == 64 + 128
 
 
 def test_a_parser_that_keeps_only_late_lines_still_has_a_schema(tmp_path):

@@ -17,7 +17,7 @@ from feedline.core.source import Skipped, Source
 from feedline.formats.lines import NOT_UTF8, LineOptions, LineSource, pieces, split_lines
 from feedline.formats.records import SAMPLE_SIZE
 
-_PARSED_BLOCK_LINES = 512  # work stops between blocks, and a parser may be slow
+_PARSED_BLOCK_LINES = 128  # work stops between blocks, and a parser may be slow
 _PARSED_SAMPLE_LINES = 64
 _PARSED_SAMPLE_FILES = 4
 
