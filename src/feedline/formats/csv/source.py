@@ -23,7 +23,6 @@ from feedline.formats.base import ReadOptions
 from feedline.formats.csv import faults, inference
 from feedline.formats.csv.decoder import Decoder
 from feedline.formats.csv.dialect import DELIMITERS, Head
-from feedline.formats.csv.layout import Layout
 from feedline.formats.csv.options import Grammar, Nulls, Options
 from feedline.formats.csv.parts import HEAD_SIZE, Parts
 from feedline.formats.csv.transcoding import Transcoded
