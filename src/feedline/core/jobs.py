@@ -51,6 +51,11 @@ class ReadNote:
 class _Open:
     cursor: Cursor
     turn: int = 0
+    row: int = 0
+
+    def has_passed(self, read: Read) -> bool:
+        """True of a task that is run again because its result was lost."""
+        return read.piece.start < self.row if read.turn is None else read.turn < self.turn
 
 
 class ReadJob(Job):
@@ -90,11 +95,14 @@ class ReadJob(Job):
         piece, key = read.piece, (read.run, read.piece.split)
         for stale in [other for other in list(self._open) if other[0] != read.run]:
             self._open.pop(stale, None)
-        state = self._open.pop(key, None) or _Open(Cursor(self._source, split, read.rows))
+        state = self._open.pop(key, None)
+        if state is None or state.has_passed(read):
+            state = _Open(Cursor(self._source, split, read.rows))
         cursor, found = state.cursor, []
         if read.turn is None:
             found = cursor.between(piece.start, piece.stop, keep=piece.access is Access.HELD)
             skipped = cursor.skipped(piece.start, piece.stop)
+            state.row = 0 if piece.access is Access.HELD else piece.stop or 0
             ended, needed = cursor.ended and not found, piece.stop is not None or piece.access is Access.HELD
         else:
             skipped = 0

@@ -1,0 +1,99 @@
+"""A pool of Ray tasks or actors."""
+
+from __future__ import annotations
+
+import os
+import sys
+import uuid
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import ray
+
+from feedline.core.block import Block
+from feedline.core.errors import FeedlineError
+from feedline.core.executor import Executor, Job, Outcome
+from feedline.core.jobs import StageJob
+from feedline.core.sizes import KIB
+from feedline.core.threads import spawn
+from feedline.executors.ray import cluster
+from feedline.executors.ray.blocks import RemoteBlock, put
+from feedline.executors.ray.dispatch import Dispatcher, Task
+from feedline.executors.ray.packing import pack
+from feedline.executors.ray.worker import Shipped
+
+_INLINE_JOB_SIZE = 16 * KIB
+
+
+class RayExecutor(Executor):
+    remote = True
+
+    def __init__(self, job: Job, workers: int, num_gpus: float = 0) -> None:
+        super().__init__(job, workers, num_gpus)
+        cluster.connect()
+        shipped = _ship(job)
+        self._shipped = shipped if shipped.job.nbytes < _INLINE_JOB_SIZE else ray.put(shipped)
+        self._roots = frozenset([] if self._shipped is shipped else [self._shipped])
+        self._copies: WeakKeyDictionary[Block, RemoteBlock] = WeakKeyDictionary()
+        self._demand = cluster.Demand(job.name, workers, num_gpus)
+        if num_gpus:
+            cluster.reserve(self._demand)
+        pools = [stage.pool for stage in job.stages if stage.pool] if isinstance(job, StageJob) else []
+        resident = num_gpus > 0 or any(pool.stateful for pool in pools)
+        self._dispatcher = Dispatcher(job.name, workers, num_gpus, resident, is_function=bool(pools))
+        self._closed = False
+        spawn("ray", self._serve, self)
+
+    @classmethod
+    def capacity(cls) -> int:
+        return cluster.cpus()
+
+    @classmethod
+    def check(cls, name: str, workers: int, num_gpus: float) -> None:
+        if num_gpus:
+            cluster.connect()
+            cluster.require([cluster.Demand(name, workers, num_gpus)])
+
+    def submit(self, blocks: Sequence[Block], argument: Any, lane: int | None = None) -> Future[Outcome]:
+        inputs = [block if isinstance(block, RemoteBlock) else self._copy(block) for block in blocks]
+        order = pack((argument, [block.span for block in inputs]))
+        roots = self._roots.union(*(block.roots for block in inputs))
+        task = Task([self._shipped, order, *(block.ref for block in inputs)], lane, roots)
+        self._dispatcher.post(self._dispatcher.add, task)
+        if self._closed:
+            task.future.cancel()
+        return task.future
+
+    def abandon(self) -> None:
+        self._dispatcher.post(self._dispatcher.abandon)
+
+    def close(self) -> None:
+        self._closed = True
+        cluster.release(self._demand)
+        self._dispatcher.post(self._dispatcher.close)
+
+    def _serve(self) -> None:
+        """Bound to the pool, so that its thread keeps it alive to be closed at exit."""
+        self._dispatcher.serve()
+
+    def _copy(self, block: Block) -> RemoteBlock:
+        """Made once, since every slab of a window reads each of its pieces."""
+        if block not in self._copies:
+            try:
+                self._copies[block] = put(block)
+            except TypeError as error:
+                raise FeedlineError(f"The rows for {self.job.name} cannot be pickled to reach Ray: {error}") from error
+        return self._copies[block]
+
+
+def _ship(job: Job) -> Shipped:
+    try:
+        packed = pack(job)
+    except Exception as error:
+        raise FeedlineError(
+            f"{job.name} cannot be pickled to reach Ray: {error}. Make locks, connections and open files in the "
+            '__init__ of a class, which each worker builds, or run it with executor="threads".'
+        ) from error
+    return Shipped(uuid.uuid4().hex, job.name, [os.path.abspath(path) for path in sys.path], packed)

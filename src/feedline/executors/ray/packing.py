@@ -1,0 +1,103 @@
+"""Objects as they cross the object store: pickled here, so that Ray copies bytes and nothing is rebuilt unasked."""
+
+from __future__ import annotations
+
+import io
+import pickle
+import sys
+import types
+from functools import cache
+from typing import Any
+
+import pyarrow as pa
+from ray import cloudpickle
+
+from feedline.core.sizes import KIB
+
+_OUT_OF_BAND_SIZE = 32 * KIB
+
+
+class Packed:
+    """A pickle whose large buffers stand apart, which lets Ray hand them to a reader as shared memory."""
+
+    def __init__(self, data: Any, buffers: list[Any], writable: list[bool]) -> None:
+        self._data, self._buffers, self._writable = data, buffers, writable
+
+    def open(self) -> Any:
+        """A new copy of the object. Tables stay in the store; arrays are copied out, since users write to them."""
+        buffers = [bytearray(one) if writable else one for one, writable in zip(self._buffers, self._writable)]
+        return pickle.loads(self._data, buffers=buffers)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(memoryview(part).nbytes for part in (self._data, *self._buffers))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        data = self._data if type(self._data) is bytes and len(self._data) < _OUT_OF_BAND_SIZE else None
+        buffers = list(map(pickle.PickleBuffer, self._buffers))
+        return Packed, (data or pickle.PickleBuffer(self._data), buffers, self._writable)
+
+
+def pack(value: Any) -> Packed:
+    buffers: list[memoryview] = []
+
+    def in_band(buffer: pickle.PickleBuffer) -> bool:
+        if (view := buffer.raw()).nbytes >= _OUT_OF_BAND_SIZE:
+            buffers.append(view)
+        return view.nbytes < _OUT_OF_BAND_SIZE
+
+    file = io.BytesIO()
+    _Pickler(file, protocol=5, buffer_callback=in_band).dump(value)
+    return Packed(file.getvalue(), buffers, [not view.readonly for view in buffers])
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is pa.Table:
+            return _reduce_table(value)
+        if isinstance(value, type | types.FunctionType):
+            _send_by_value_if_unimportable(value.__module__)
+        elif (torch := sys.modules.get("torch")) and type(value) is getattr(torch, "Tensor", None):
+            return _reduce_tensor(value, torch)
+        return super().reducer_override(value)
+
+
+def _reduce_table(table: pa.Table) -> Any:
+    """Arrow's stream format writes only a slice's own rows, and is read back in one call however wide the table."""
+    if any(isinstance(type_, pa.ExtensionType) for type_ in table.schema.types):  # the reader may not know the class
+        return table.__reduce__()
+    sizer = pa.MockOutputStream()
+    _write(table, sizer)
+    stream = pa.allocate_buffer(sizer.size())
+    _write(table, pa.FixedSizeBufferWriter(stream))
+    return _read_table, (pickle.PickleBuffer(memoryview(stream).toreadonly()),)
+
+
+def _write(table: pa.Table, sink: pa.NativeFile) -> None:
+    with pa.ipc.new_stream(sink, table.schema, options=pa.ipc.IpcWriteOptions(use_threads=False)) as writer:
+        writer.write_table(table)
+
+
+def _read_table(stream: Any) -> pa.Table:
+    return pa.ipc.open_stream(pa.py_buffer(stream), options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
+
+
+def _reduce_tensor(tensor: Any, torch: Any) -> Any:
+    """The next worker may have no GPU, and a pickled view would take its whole storage along."""
+    if tensor.layout != torch.strided or (tensor.is_cpu and tensor.untyped_storage().nbytes() <= tensor.nbytes):
+        return NotImplemented
+    return tensor.detach().to("cpu", copy=True).__reduce_ex__(5)
+
+
+@cache
+def _send_by_value_if_unimportable(name: str | None) -> None:
+    """A module that was loaded from a path, as pytest and plugin systems do, cannot be imported by a worker."""
+    module = sys.modules.get(name or "")
+    if name and module and name != "__main__" and getattr(module, "__file__", None) and not _importable(name):
+        cloudpickle.register_pickle_by_value(module)
+
+
+def _importable(name: str) -> bool:
+    top = name.partition(".")[0]
+    finders = (finder for finder in sys.meta_path if hasattr(finder, "find_spec"))
+    return any(finder.find_spec(top, None) for finder in finders)
