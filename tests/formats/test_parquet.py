@@ -274,6 +274,17 @@ def test_the_encoder_keeps_tensors_and_evens_out_row_groups(tmp_path):
     assert [split.rows for split in source.splits()] == [300, 300, 300, 100]
 
 
+def test_null_tensors_survive_writing(tmp_path):
+    storage = pa.array([[1, 2], None, [3, 4]], pa.list_(pa.int8(), 2))
+    table = pa.table({"x": pa.ExtensionArray.from_storage(pa.fixed_shape_tensor(pa.int8(), [1, 2]), storage)})
+    encoder = ParquetEncoder()
+    with pa.OSFile(str(tmp_path / "p"), "wb") as sink:
+        encoder.start(sink, table.schema)
+        encoder.write(table)
+        encoder.finish()
+    assert table_of(ParquetSource(tmp_path)) == table
+
+
 def test_the_encoder_names_what_it_cannot_write():
     with pytest.raises(SchemaError, match="column 'e'"):
         ParquetEncoder().start(pa.BufferOutputStream(), pa.schema({"a": pa.int8(), "e": pa.struct([])}))

@@ -138,6 +138,29 @@ def test_the_parquet_corpus_reads_the_same_remotely(corpus, web, monkeypatch, st
         assert there == here or str(there.to_pydict()) == str(here.to_pydict()), path.name  # NaN differs from itself
 
 
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_failing_server_is_never_skipped_as_damage(web, tmp_path, monkeypatch, quick_retries, streamed):
+    monkeypatch.setattr(chunks, "SMALL_GROUP_SIZE", 0 if streamed else chunks.SMALL_GROUP_SIZE)
+    write(tmp_path, {"p": parquet(WIDE), "z": pa.compress(DATA, "zstd", asbytes=True)})
+    source, (packed,) = ParquetSource(f"{web.url}/p", on_error="skip"), list_files(f"{web.url}/z")
+    source.prepare()
+    web.status = 503
+    for read in lambda: table_of(source), lambda: whole(packed):
+        with pytest.raises(DataError, match="^Cannot read .*503"):
+            read()
+
+
+def test_a_giant_remote_row_group_is_fetched_as_it_is_read(bucket, s3_proxy, quick_retries):
+    table = pa.table({name: np.arange(4_000_000) for name in "ab"})
+    url = bucket.put("p", parquet(table, row_group_size=len(table), compression=None, use_dictionary=False))
+    source = ParquetSource(url, storage_options=s3_proxy.options)
+    blocks = source.read(*source.splits())
+    first = next(blocks)
+    assert s3_proxy.fetched < 0.5 * table.nbytes
+    s3_proxy.faults = 0.3
+    assert pa.concat_tables([first, *blocks]) == table
+
+
 class Sevens(RecordSource):
     """Records of seven bytes, whose boundaries only a scan finds."""
 

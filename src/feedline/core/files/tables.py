@@ -14,6 +14,7 @@ from feedline.core.files.stores.base import Entry
 from feedline.core.files.tree import Tree, as_file, covers, split
 
 _TRANSACTION = re.compile(r"-tid-(\d+)-")
+_ICEBERG_METADATA = re.compile(r"(v\d+|\d{5,}-[\w-]+)(\.gz)?\.metadata\.json")
 
 
 class Tables:
@@ -56,7 +57,7 @@ class Tables:
         kind = "Hudi" if any(name.startswith(".hoodie") for name in children) else None
         if "metadata" in children and children["metadata"].folder:
             with contextlib.suppress(DataError):
-                if any(".metadata.json" in name for name in self._tree.children(children["metadata"].path)):
+                if any(_ICEBERG_METADATA.match(name) for name in self._tree.children(children["metadata"].path)):
                     kind = "Iceberg"
         if kind:
             raise DataError(

@@ -9,7 +9,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -54,7 +54,7 @@ def _span(chunk: pq.ColumnChunkMetaData, file_size: int) -> Span:
     start = chunk.data_page_offset
     if chunk.has_dictionary_page and 0 < chunk.dictionary_page_offset < start:
         start = chunk.dictionary_page_offset
-    if not 0 <= start <= start + chunk.total_compressed_size <= file_size:
+    if not 0 <= start < start + chunk.total_compressed_size <= file_size:
         raise pa.ArrowInvalid("a column chunk lies outside the file")
     return start, start + chunk.total_compressed_size
 
@@ -74,6 +74,10 @@ def _fetched(file: File, spans: Sequence[Span]) -> pa.NativeFile:
     requests = _requests([(start, min(stop + _HEADER_SLACK, file.size)) for start, stop in spans])
     others = [background.start(file.fetch, *request) for request in requests[1:]]
     memory = mmap.mmap(-1, file.size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
+    dense = 2 * sum(stop - start for start, stop in requests) > max(requests[-1][1] - requests[0][0], _REQUEST_SIZE)
+    if dense and hasattr(mmap, "MADV_HUGEPAGE"):
+        with suppress(OSError):  # page faults otherwise cost four times the copy, with the GIL held
+            memory.madvise(mmap.MADV_HUGEPAGE)
     for number, (start, stop) in enumerate(requests):
         memory[start:stop] = others[number - 1].result() if number else file.fetch(start, stop)
     return pa.BufferReader(pa.py_buffer(memory))

@@ -28,12 +28,12 @@ class ParquetEncoder(Encoder):
         self._held_size = 0.0
 
     def start(self, sink: pa.NativeFile, schema: pa.Schema) -> None:
-        for field in schema:
-            try:
-                pq.ParquetWriter(pa.MockOutputStream(), pa.schema([field])).close()
-            except pa.ArrowException as error:
-                raise SchemaError(f"Parquet cannot hold column {field.name!r} of type {field.type}: {error}") from None
-        self._writer = pq.ParquetWriter(sink, schema, compression=self._compression, write_page_checksum=True)
+        try:
+            self._writer = pq.ParquetWriter(sink, schema, compression=self._compression, write_page_checksum=True)
+        except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+            for field in schema:
+                _require_writable(field)
+            raise
 
     def write(self, table: pa.Table) -> None:
         row_size = max(table_size(table) / max(table.num_rows, 1), 1)
@@ -54,3 +54,10 @@ class ParquetEncoder(Encoder):
             group = pa.concat_tables(self._held)
             self._writer.write_table(group, row_group_size=group.num_rows)
         self._held, self._held_size = [], 0.0
+
+
+def _require_writable(field: pa.Field) -> None:
+    try:
+        pq.ParquetWriter(pa.MockOutputStream(), pa.schema([field])).close()
+    except pa.ArrowException as error:
+        raise SchemaError(f"Parquet cannot hold column {field.name!r} of type {field.type}: {error}") from None
