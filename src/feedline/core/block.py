@@ -111,7 +111,7 @@ class Batch(Block):
         rows: int | None = None,
     ) -> None:
         self.value, self.names, self.like, self.kept = value, names, like, kept or {}
-        self.rows = columns.batch_length(value) if rows is None else rows
+        self.rows = columns.batch_length(value, names) if rows is None else rows
         self._table: pa.Table | None = None
 
     @property

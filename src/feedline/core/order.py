@@ -55,7 +55,10 @@ class Layout:
         weights = np.asarray(sizes, np.float64)
         self.total = float(weights.sum())
         self.windows = max(int(np.ceil(self.total / window - 1e-9)), 1)
-        target = _LARGEST_PIECE if self.windows == 1 else min(window / PIECES_PER_WINDOW, _LARGEST_PIECE)
+        few_and_small = np.count_nonzero(weights) < PIECES_PER_WINDOW and self.total <= _HELD_SIZE
+        self._access = Access.SEEK if seekable else Access.HELD if few_and_small else Access.CURSOR
+        wanted = PIECES_PER_WINDOW * (1 if self._access is Access.CURSOR else 2)  # more cost little without cursors
+        target = _LARGEST_PIECE if self.windows == 1 else min(window / wanted, _LARGEST_PIECE)
         cuts = np.where(weights > target * _UNCUT_EXCESS, np.ceil(weights / target), weights > 0).astype(np.int64)
         rows = np.zeros(len(weights), np.int64)
         large = np.flatnonzero(cuts > 1)
@@ -68,8 +71,6 @@ class Layout:
         self._number = np.arange(len(self._split)) - np.repeat(np.cumsum(cuts) - cuts, cuts)
         self._cuts, self._rows = cuts, rows
         self._size = (weights / np.maximum(cuts, 1))[self._split]
-        few_and_small = np.count_nonzero(cuts) < PIECES_PER_WINDOW and self.total <= _HELD_SIZE
-        self._access = Access.SEEK if seekable else Access.HELD if few_and_small else Access.CURSOR
         self._has_cursors = self._access is Access.CURSOR and len(large) > 0
         # A run is what must stay in order: a split under a cursor, or else a single piece.
         self._run = np.cumsum(self._number == 0) - 1 if self._has_cursors else np.arange(len(self._split))
@@ -121,10 +122,10 @@ class Layout:
         return _bins(sizes, strata)
 
 
-def _bins(sizes: NDArray[np.floating], count: int) -> Ints:
+def _bins(sizes: NDArray[np.number], count: int) -> Ints:
     """Which of `count` equal, consecutive bins the middle of each item falls in."""
     ends = np.cumsum(sizes)
-    return np.minimum((ends - sizes / 2) * count / ends[-1], count - 1).astype(np.int64)
+    return np.asarray(np.minimum((ends - sizes / 2) * count / ends[-1], count - 1), np.int64)
 
 
 def portions(weights: Sequence[float], share: int, shares: int) -> dict[int, tuple[float, float]]:

@@ -62,7 +62,7 @@ class Pipeline:
     @once
     def windows(self) -> Windows | None:
         shuffle = self.recipe.shuffle
-        return shuffle and Windows(self.catalog(), shuffle, self.recipe.options.memory)
+        return Windows(self.catalog(), shuffle, self.recipe.options.memory) if shuffle else None
 
     def total(self) -> int:
         """The rows in an epoch, for a recipe with known counts."""
@@ -140,7 +140,7 @@ class Run:
         if source is self._recipe.source:
             return self.pipeline.catalog(), self.pipeline.windows()
         catalog, shuffle = Catalog(source), self._recipe.shuffle
-        return catalog, shuffle and Windows(catalog, shuffle, self._options.memory)
+        return catalog, Windows(catalog, shuffle, self._options.memory) if shuffle else None
 
     def _supply(self, request: Request) -> Iterator[Parcel]:
         catalog, windows = self._opened()

@@ -6,8 +6,10 @@ from abc import abstractmethod
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from feedline.core.mixing import take
 from feedline.core.sizes import GIB, format_size
 from feedline.core.source import Source
 from feedline.core.stage import Apply, Place, Stage
@@ -86,14 +88,14 @@ class Recipe:
         """Rows that settle the form of list columns alike in every process, if they can be had cheaply."""
         schema = self.schema()
         if schema is None or not any(type_.num_fields for type_ in schema.types):
-            return None if schema is None else schema.empty_table()
+            return None if schema is None else pa.Table.from_batches([], schema)
         if (block := self.source.sample()) is None:
-            return schema.empty_table()
+            return pa.Table.from_batches([], schema)
         for stage in self.stages:
             if stage.pool is None and (kept := stage.open()(block, Place(0, (0, 0)))).rows:
                 block = kept
         table = block.table()
-        return table.take(pa.array(range(min(len(table), _SAMPLE_ROWS)))) if table.schema.equals(schema) else None
+        return take(table, np.arange(min(len(table), _SAMPLE_ROWS))) if table.schema.equals(schema) else None
 
     def describe(self) -> str:
         return ".".join([self.source.describe(), *(stage.describe() for stage in self.stages)])

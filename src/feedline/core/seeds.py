@@ -18,7 +18,8 @@ def scramble(values: NDArray[np.uint64], seed: int) -> NDArray[np.uint64]:
     bits = values * np.uint64(GOLDEN) + np.uint64(seed)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> np.uint64(31))
+    bits ^= bits >> np.uint64(31)
+    return np.asarray(bits)
 
 
 def fractions(bits: NDArray[np.uint64]) -> NDArray[np.float64]:

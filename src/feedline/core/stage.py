@@ -68,4 +68,4 @@ class Stage(ABC):
         """The columns after the stage, or None if only running it can tell."""
         if self.pool is not None:
             return None
-        return self.open()(Columns(incoming.empty_table()), Place(0, ())).table().schema
+        return self.open()(Columns(pa.Table.from_batches([], incoming)), Place(0, ())).table().schema

@@ -98,7 +98,7 @@ class Ahead(Generic[T]):
                     if self._closed:
                         return
         except BaseException as error:
-            self._error = error
+            self._error = None if self._closed else error  # its traceback would keep open files alive
         finally:
             with self._changed:
                 self._done = True
@@ -128,4 +128,5 @@ class Ahead(Generic[T]):
         with self._changed:
             self._closed = True
             self._waiting.clear()
+            self._error = None
             self._changed.notify_all()

@@ -8,8 +8,8 @@ from typing import Any, TypedDict, Unpack
 
 import pyarrow as pa
 
-from feedline.core.columns import FormOptions
 from feedline.core.columns import Formatter as NumpyFormatter
+from feedline.core.columns import FormOptions
 from feedline.core.stats import Stats
 from feedline.dataset.base import Base
 from feedline.feed.batching import AsReturned, Collated, Formatted, Formatter, Former

@@ -12,7 +12,7 @@ from typing import Any
 from feedline.core.block import Block
 from feedline.core.executor import Executor, Job, Outcome, Worker
 from feedline.core.parallel import cores
-from feedline.core.threads import spawn, stop_signal
+from feedline.core.threads import Stopped, spawn, stop_signal
 
 _MAX_DEFAULT_THREADS = 16
 
@@ -88,6 +88,8 @@ class ThreadExecutor(Executor):
         stop_signal.set(task.stop)
         try:
             task.future.set_result(worker.run(task.blocks, task.argument))
+        except Stopped:
+            task.future.cancel()
         except BaseException as error:
             task.future.set_exception(error)
         with self._changed:

@@ -92,7 +92,8 @@ class Loader:
         run = self._run = Run(self._pipeline(sharing), position.epoch)
         with closing(run):
             try:
-                for batch, rows, position.mark in self._steps(run, position, rank, sharing):
+                for batch, rows, mark in self._steps(run, position, rank, sharing):
+                    position.mark = mark
                     position.step += 1
                     position.rows += rows
                     run.stats.rows += rows

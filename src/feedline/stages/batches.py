@@ -103,7 +103,7 @@ class MapBatches(Call):
             raise StageError("it returned None. Return the batch; for side effects alone, end with run().")
         if result is None:
             return Batch(None, rows=0 if self.changes_rows else rows)
-        length = columns.batch_length(result)
+        length = columns.batch_length(result, names)
         if kept and isinstance(result, Mapping):
             result, kept = {**kept, **result, **kept}, {}
         return Batch(result, names, like, kept, length)

@@ -27,7 +27,8 @@ class Map(Call):
             with self.blamed():
                 if self.seed is None:
                     return Items([function(row) for row in _rows(block)], _types(block))
-                return Items(list(map(function, _rows(block), self.generators(place))), _types(block))
+                pairs = zip(_rows(block), self.generators(place))
+                return Items([function(row, generator) for row, generator in pairs], _types(block))
 
         return apply
 
