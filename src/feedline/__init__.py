@@ -14,6 +14,7 @@ from feedline.formats.tfrecord import Feature
 from feedline.readers import (
     from_arrow,
     from_items,
+    from_ray,
     from_source,
     read_avro,
     read_csv,
@@ -41,6 +42,7 @@ __all__ = [
     "Stats",
     "from_arrow",
     "from_items",
+    "from_ray",
     "from_source",
     "read_avro",
     "read_csv",

@@ -62,6 +62,18 @@ def from_items(items: Iterable[Any]) -> Dataset:
     return from_source(items_source(items))
 
 
+def from_ray(data: Any) -> Dataset:
+    """The rows of a Ray Data dataset, streamed in its order and computed anew each epoch.
+
+    It also takes the shard that `ray.train.get_dataset_shard()` returns, which is not divided among ranks again.
+
+        fl.from_ray(ray.data.read_sql(query, connect)).shuffle(seed=0).to_torch(batch_size=256)
+    """
+    from feedline.adapters.ray import RaySource
+
+    return from_source(RaySource(data))
+
+
 def from_arrow(data: Any) -> Dataset:
     """The rows of an Arrow table, a list of them, or anything that `pyarrow.table` takes, without a copy."""
     return from_source(arrow_source(data))

@@ -63,6 +63,15 @@ class Feeds(Base):
 
         return self._loader(batch_size, TorchFormatter, options, deliver=None if device is None else delivery(device))
 
+    def to_ray(self) -> Any:
+        """A lazy `ray.data.Dataset` of the first epoch's rows, in order. Its read tasks run this recipe.
+
+        fl.read_tfrecord("records/").to_ray().groupby("label").count()
+        """
+        from feedline.adapters.ray import to_ray
+
+        return to_ray(self._recipe)
+
     def _loader(
         self,
         batch_size: int | None,

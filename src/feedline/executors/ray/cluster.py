@@ -147,7 +147,7 @@ def _may_grow_to(wanted: float, present: int) -> bool:
     if os.environ.get("FEEDLINE_RAY_WAIT") == "1":
         return True
     # Ray has no public way to ask for the autoscaler's limits, and older releases have none at all.
-    limits = getattr(ray._private.state.state, "get_max_resources_from_cluster_config", dict)() or {}
+    limits: dict[str, int] = getattr(ray._private.state.state, "get_max_resources_from_cluster_config", dict)() or {}
     return bool(limits.get("GPU", 0) >= wanted and limits.get("GPU", 0) > present)
 
 

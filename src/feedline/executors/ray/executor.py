@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import sys
-import uuid
 from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any
@@ -21,8 +18,7 @@ from feedline.core.threads import spawn
 from feedline.executors.ray import cluster
 from feedline.executors.ray.blocks import RemoteBlock, put
 from feedline.executors.ray.dispatch import Dispatcher, Task
-from feedline.executors.ray.packing import pack
-from feedline.executors.ray.worker import Shipped
+from feedline.executors.ray.packing import Shipped, pack
 
 _INLINE_JOB_SIZE = 16 * KIB
 
@@ -33,8 +29,8 @@ class RayExecutor(Executor):
     def __init__(self, job: Job, workers: int, num_gpus: float = 0) -> None:
         super().__init__(job, workers, num_gpus)
         cluster.connect()
-        shipped = _ship(job)
-        self._shipped = shipped if shipped.job.nbytes < _INLINE_JOB_SIZE else ray.put(shipped)
+        shipped = Shipped(job.name, job)
+        self._shipped = shipped if shipped.packed.nbytes < _INLINE_JOB_SIZE else ray.put(shipped)
         self._roots = frozenset([] if self._shipped is shipped else [self._shipped])
         self._copies: WeakKeyDictionary[Block, RemoteBlock] = WeakKeyDictionary()
         self._demand = cluster.Demand(job.name, workers, num_gpus)
@@ -86,14 +82,3 @@ class RayExecutor(Executor):
             except TypeError as error:
                 raise FeedlineError(f"The rows for {self.job.name} cannot be pickled to reach Ray: {error}") from error
         return self._copies[block]
-
-
-def _ship(job: Job) -> Shipped:
-    try:
-        packed = pack(job)
-    except Exception as error:
-        raise FeedlineError(
-            f"{job.name} cannot be pickled to reach Ray: {error}. Make locks, connections and open files in the "
-            '__init__ of a class, which each worker builds, or run it with executor="threads".'
-        ) from error
-    return Shipped(uuid.uuid4().hex, job.name, [os.path.abspath(path) for path in sys.path], packed)

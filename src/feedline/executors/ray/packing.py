@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import io
+import os
 import pickle
 import sys
 import types
+import uuid
 from functools import cache
 from typing import Any
 
 import pyarrow as pa
 from ray import cloudpickle
 
+from feedline.core.errors import FeedlineError
 from feedline.core.sizes import KIB
 
 _OUT_OF_BAND_SIZE = 32 * KIB
@@ -49,6 +52,30 @@ def pack(value: Any) -> Packed:
     file = io.BytesIO()
     _Pickler(file, protocol=5, buffer_callback=in_band).dump(value)
     return Packed(file.getvalue(), buffers, [not view.readonly for view in buffers])
+
+
+class Shipped:
+    """Users' code on its way to workers, with the folders that it is imported from. `key` is unique to it."""
+
+    def __init__(self, name: str, value: Any) -> None:
+        self.key, self.name, self._paths = uuid.uuid4().hex, name, [os.path.abspath(path) for path in sys.path]
+        try:
+            self.packed = pack(value)
+        except Exception as error:
+            raise FeedlineError(
+                f"{name} cannot be pickled to reach Ray: {error}. Make locks, connections and open files in the "
+                '__init__ of a class, which each worker builds, or run it with executor="threads".'
+            ) from error
+
+    def open(self) -> Any:
+        sys.path += [path for path in self._paths if path not in sys.path]
+        try:
+            return self.packed.open()
+        except ModuleNotFoundError as error:
+            raise FeedlineError(
+                f"{self.name} needs the module {error.name!r}, which a Ray worker cannot import. Install it on every "
+                'node, or send it with ray.init(runtime_env={"py_modules": [...]}).'
+            ) from error
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -2,42 +2,19 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 import time
 from dataclasses import dataclass, replace
-from typing import Any
 
 import ray
 
 from feedline.core.errors import FeedlineError
-from feedline.core.executor import Job, Outcome, Worker
+from feedline.core.executor import Outcome, Worker
 from feedline.executors.ray.blocks import Shape, Span, Stored
 from feedline.executors.ray.errors import RETRIES, Failure
-from feedline.executors.ray.packing import Packed, pack
+from feedline.executors.ray.packing import Packed, Shipped, pack
 
 _IDLE_SECONDS = 20.0
-
-
-@dataclass(frozen=True)
-class Shipped:
-    """A job, with the folders that the driver imports from. `key` tells it from every other."""
-
-    key: str
-    name: str
-    paths: list[str]
-    job: Packed
-
-    def open(self) -> Worker:
-        sys.path += [path for path in self.paths if path not in sys.path]
-        try:
-            job: Job = self.job.open()
-        except ModuleNotFoundError as error:
-            raise FeedlineError(
-                f"{self.name} needs the module {error.name!r}, which a Ray worker cannot import. Install it on every "
-                'node, or send it with ray.init(runtime_env={"py_modules": [...]}).'
-            ) from error
-        return Worker(job)
 
 
 @dataclass(frozen=True)
@@ -62,10 +39,10 @@ class _Opened:
         if self._expire and not self._sweeper.is_alive():
             self._sweeper.start()
         try:
-            worker, _ = self._workers.pop(shipped.key, None) or (shipped.open(), 0)
+            worker, _ = self._workers.pop(shipped.key, None) or (Worker(shipped.open()), 0)
             try:
                 argument, spans = order.open()
-                outcome = worker.run(_blocks(spans, inputs), argument)
+                outcome = worker.run(list(map(Span.of, spans, inputs)), argument)
             finally:
                 self._workers[shipped.key] = worker, time.monotonic()
             return _result(shipped.name, outcome)
@@ -76,14 +53,9 @@ class _Opened:
     def _sweep(self) -> None:
         while True:
             time.sleep(_IDLE_SECONDS / 4)
-            for key in [
-                key for key, (_, used) in self._workers.copy().items() if used < time.monotonic() - _IDLE_SECONDS
-            ]:
-                self._workers.pop(key, None)
-
-
-def _blocks(spans: list[Span], inputs: tuple[Stored | Failure, ...]) -> list[Any]:
-    return [span.of(stored) for span, stored in zip(spans, inputs)]
+            for key, used in [(key, used) for key, (_, used) in self._workers.copy().items()]:
+                if used < time.monotonic() - _IDLE_SECONDS:
+                    self._workers.pop(key, None)
 
 
 def _result(name: str, outcome: Outcome) -> Result:
