@@ -98,7 +98,8 @@ class Base:
                     continue
                 table = block.table()
                 for start in range(0, len(table), _ROWS_AT_A_TIME):
-                    yield from columns.to_rows(table.slice(start, _ROWS_AT_A_TIME), arrays=False)
+                    rows = min(_ROWS_AT_A_TIME, len(table) - start)  # Arrow does not clamp a slice with no columns
+                    yield from columns.to_rows(table.slice(start, rows), arrays=False)
 
 
 def _python_values(row: Any) -> Any:

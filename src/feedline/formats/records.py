@@ -70,21 +70,30 @@ class RecordSource(FileSource):
     def runs(self, file: File, size: int) -> Iterator[tuple[memoryview, int, int]]:
         """The whole file as runs of whole records of about `size` bytes: their bytes, offset and row count."""
         offset = skip = self.first_record(file)
-        pending, enough = b"", 0
+        held: list[bytes] = []
+        held_size = enough = 0
         for chunk in file.stream(size, self.codec(file)):
-            pending, skip = pending + chunk[skip:], max(skip - len(chunk), 0)
-            if len(pending) > enough:
-                length, rows = self._frame(file, memoryview(pending), offset, final=False)
+            held.append(chunk[skip:])
+            held_size, skip = held_size + len(held[-1]), max(skip - len(chunk), 0)
+            if held_size > enough:
+                data = memoryview(b"".join(held))
+                length, rows = self._frame(file, data, offset, final=False)
                 if length:
-                    yield memoryview(pending)[:length], offset, rows
+                    yield data[:length], offset, rows
                 # Doubling keeps the search for the end of a huge record linear.
-                pending, offset, enough = pending[length:], offset + length, 0 if length else 2 * len(pending)
-        if pending:
-            yield memoryview(pending), offset, self._frame(file, memoryview(pending), offset, final=True)[1]
+                held, held_size, offset = [bytes(data[length:])], held_size - length, offset + length
+                enough = 0 if length else 2 * held_size
+        if held_size:
+            data = memoryview(b"".join(held))
+            yield data, offset, self._frame(file, data, offset, final=True)[1]
 
     def head(self, file: File, size: int = SAMPLE_SIZE) -> tuple[memoryview, int]:
         """A file's first whole records and their offset: the fixed sample that types are inferred from."""
-        return next(((data, offset) for data, offset, _ in self.runs(file, size)), (memoryview(b""), 0))
+        runs = self.runs(file, size)
+        data, offset, _ = next(runs, (memoryview(b""), 0, 0))
+        if file.size < size and len(data) < size // 2 and (last := next(runs, None)):  # a last line with no line end
+            data = memoryview(bytes(data) + bytes(last[0]))
+        return data, offset
 
     @once
     def splits(self) -> list[Split]:
@@ -193,8 +202,8 @@ class RecordSource(FileSource):
         for file in self.files:
             data, offset = self.head(file)
             parts = self._decode(file, data, offset) if len(data) else ()
-            tables = [part for part in parts if not isinstance(part, Skipped)]
-            if rows := sum(table.num_rows for table in tables):
-                size = max(sum(map(table_size, tables)), 8 * rows)
+            sizes = [(part.num_rows, table_size(part)) for part in parts if not isinstance(part, Skipped)]
+            if rows := sum(rows for rows, _ in sizes):
+                size = max(sum(size for _, size in sizes), 8 * rows)
                 return size / len(data), size / rows
         return 1.0, 1.0

@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(abspath $(BIN)):$(PATH)
+
+.PHONY: demo test lint fuzz bench
+.PRECIOUS: .venv/%.installed
+
+demo: .venv/package
+	$(BIN)/python examples/demo.py
+
+test: .venv/package .venv/dev.installed
+	$(BIN)/python -m pytest -q -n 2 --dist loadscope $(ARGS)
+
+lint: .venv/package .venv/dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+fuzz:
+	native/fuzz/run $(RUNS)
+
+bench: .venv/package .venv/bench.installed
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/%.installed: $(wildcard requirements/*.txt) | $(BIN)/python
+	$(BIN)/python -m pip install -q -r requirements/$*.txt
+	touch $@
+
+.venv/package: .venv/base.installed pyproject.toml CMakeLists.txt $(wildcard native/*.hpp native/bindings/*)
+	$(BIN)/python -m pip install -q --no-build-isolation -e .
+	touch $@
