@@ -1,0 +1,136 @@
+"""Ranks that cannot count their rows ahead agree, a few steps ahead, on where the epoch ends.
+
+Steps go in rounds. Each rank reports how many batches it has for a round while the round before is being consumed, so
+the answer is there when it is needed. Reports are sent from the consumer's thread, at points that follow from the steps
+taken, so ranks that run the same loop send them in the same order, whichever loaders they interleave or abandon.
+"""
+
+from __future__ import annotations
+
+import itertools
+import warnings
+import weakref
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+
+import torch
+import torch.distributed as dist
+
+from feedline.core.errors import FeedlineError, FeedlineWarning
+from feedline.core.stats import Stats
+from feedline.feed.loader import Step
+from feedline.feed.ranks import process_group
+
+_ROUND = 4
+
+
+def agree(steps: Iterator[Step], stats: Stats, world_size: int) -> Iterator[Step]:
+    """Only as many steps as every rank has. The rest are counted as dropped."""
+    if not process_group() or dist.get_world_size() != world_size:
+        found = f"its world size is {dist.get_world_size()}" if process_group() else "it is not initialised"
+        raise FeedlineError(
+            f"Row counts are not known here, so the {world_size} ranks must agree through torch.distributed on where "
+            f'an epoch ends, but {found}. Call init_process_group() first, pass shard="exact" to allow unequal steps, '
+            "or add cache() after the stages that change counts."
+        )
+    return _agreed(_Backlog(steps), stats, _Channel.current())
+
+
+def _agreed(backlog: _Backlog, stats: Stats, channel: _Channel) -> Iterator[Step]:
+    number = next(channel.passes)
+    backlog.fill(2 * _ROUND)
+    report = _Report(channel, number, len(backlog.steps), backlog.error is not None)
+    while True:
+        count, failed_rank = report.result()
+        if count == _ROUND:
+            report = _Report(channel, number, len(backlog.steps) - _ROUND, backlog.error is not None)
+        for _ in range(count):
+            step = backlog.steps.popleft()
+            backlog.fill(2 * _ROUND)
+            yield step
+        if count < _ROUND:
+            break
+    if failed_rank is not None:
+        raise backlog.error or FeedlineError(f"The loader on rank {failed_rank} failed: its own error says why.")
+    if left := backlog.drain():
+        stats.dropped += left
+        warnings.warn(
+            f"Rank {dist.get_rank()} left out {left:,} rows of this epoch, so as to end on the same step as the "
+            "others. To lose none, add cache() after the stages that change row counts.",
+            FeedlineWarning,
+            stacklevel=3,
+        )
+
+
+class _Backlog:
+    """The steps that this rank has in hand. An error waits until all ranks can stop at the same step."""
+
+    def __init__(self, source: Iterator[Step]) -> None:
+        self._source = source
+        self.steps: deque[Step] = deque()
+        self.error: Exception | None = None
+
+    def fill(self, count: int) -> None:
+        try:
+            while self.error is None and len(self.steps) < count and (step := next(self._source, None)):
+                self.steps.append(step)
+        except Exception as error:
+            self.error = error
+
+    def drain(self) -> int:
+        """The rows that are left."""
+        if self.error:
+            raise self.error
+        return sum(rows for _, rows, _ in itertools.chain(self.steps, self._source))
+
+
+class _Channel:
+    """A gloo group that only loaders use, and the numbers of the passes that have used it."""
+
+    _latest: _Channel | None = None
+
+    def __init__(self) -> None:
+        # Torch keeps the group until destroy_process_group(); a reference from here would keep its sockets open.
+        self.group = weakref.ref(dist.new_group(backend="gloo"))
+        self.passes = itertools.count()
+
+    @classmethod
+    def current(cls) -> _Channel:
+        if cls._latest and (group := cls._latest.group()):
+            with suppress(ValueError, RuntimeError):  # raised for a group that has been destroyed
+                dist.get_backend(group)
+                return cls._latest
+        cls._latest = cls()
+        return cls._latest
+
+
+class _Report:
+    """This rank's batches for one round of a pass, on their way to the others."""
+
+    def __init__(self, channel: _Channel, number: int, batches: int, failed: bool) -> None:
+        self._channel, self._number, self._nobody = channel, number, dist.get_world_size()
+        self._values = [min(batches, _ROUND), dist.get_rank() if failed else self._nobody, -number]
+        self._send()
+
+    def result(self) -> tuple[int, int | None]:
+        """The batches that every rank has, and a rank whose loader has failed, if there is one."""
+        while True:
+            try:
+                self._work.wait()
+            except RuntimeError as error:
+                raise FeedlineError("Another rank has stopped or does not answer: see its output.") from error
+            count, failed_rank, latest, earliest = self._least.tolist()
+            if -latest != self._number:
+                raise FeedlineError(
+                    "Another rank left this pass early, or began another loader's. Where row counts are not known, "
+                    'all ranks must run the same loop; for a loader that only some run, pass shard="exact" or "none".'
+                )
+            if earliest == self._number:
+                return count, None if failed_rank == self._nobody else failed_rank
+            self._send()  # this report met one from a pass that the other rank is now leaving
+
+    def _send(self) -> None:
+        with torch.inference_mode(False):  # gloo's thread writes to the tensor
+            self._least = torch.tensor([*self._values, self._number], device="cpu")
+            self._work = dist.all_reduce(self._least, dist.ReduceOp.MIN, self._channel.group(), async_op=True)
