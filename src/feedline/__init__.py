@@ -9,6 +9,7 @@ from feedline.core.errors import DataError, FeedlineError, FeedlineWarning, Sche
 from feedline.core.source import Source, Split
 from feedline.core.stats import Stats
 from feedline.dataset import Dataset
+from feedline.dataset.caching import clear_cache
 from feedline.feed.loader import Loader
 from feedline.formats.tfrecord import Feature
 from feedline.readers import (
@@ -40,6 +41,7 @@ __all__ = [
     "StageError",
     "StateError",
     "Stats",
+    "clear_cache",
     "from_arrow",
     "from_items",
     "from_ray",

@@ -98,6 +98,11 @@ class Run:
     def everything(self, start: int = 0, mark: Mark = ()) -> Iterator[Parcel]:
         return self.intervals([(start, None)], mark) if self._recipe.known_counts else self.share(0, 1, start, mark)
 
+    def through(self, parcels: Iterable[Parcel]) -> Iterable[Parcel]:
+        """These parcels after the steps of a blockwise recipe. No task mixes two groups; each is counted from 0."""
+        steps = [step for step in self.pipeline.steps().after if isinstance(step, Step)]
+        return self._through([(step, self._step_flow(step)) for step in steps], parcels)
+
     def own(self, resource: C) -> C:
         """Close this too when the run is closed."""
         self._resources.callback(resource.close)

@@ -122,6 +122,10 @@ class Derived(Source):
     @abstractmethod
     def origin(self) -> Origin: ...
 
+    def under(self, options: Options) -> Source:
+        """The same source, made with options that were chosen after it."""
+        return self
+
     def note(self) -> str:
         """What `explain()` adds about the present state of things, such as why a cache missed."""
         return ""

@@ -26,7 +26,7 @@ class Closeable(Protocol):
 
 
 stop_signal: ContextVar[threading.Event | None] = ContextVar("stop_signal", default=None)
-"""Set by an executor around each task."""
+"""Set by an executor around each task, and on each thread that pulls ahead."""
 
 _threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 _owners: weakref.WeakSet[Closeable] = weakref.WeakSet()
@@ -81,10 +81,11 @@ class Ahead(Generic[T]):
         self._waiting: deque[tuple[T, int]] = deque()
         self._bytes, self._done, self._closed = 0, False, False
         self._error: BaseException | None = None
-        self._changed = threading.Condition()
+        self._changed, self._stop = threading.Condition(), threading.Event()
         spawn(name, lambda: self._fill(items), self)
 
     def _fill(self, items: Iterable[T]) -> None:
+        stop_signal.set(self._stop)
         try:
             for item in items:
                 size = self._size(item)
@@ -127,6 +128,7 @@ class Ahead(Generic[T]):
     def close(self) -> None:
         with self._changed:
             self._closed = True
+            self._stop.set()
             self._waiting.clear()
             self._error = None
             self._changed.notify_all()

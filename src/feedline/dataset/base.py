@@ -15,7 +15,7 @@ from feedline.core import columns
 from feedline.core.block import Items
 from feedline.core.executor import executor_named
 from feedline.core.pipeline import Pipeline, Run, blocks_of
-from feedline.core.recipe import Recipe, Shuffle
+from feedline.core.recipe import Derived, Recipe, Shuffle
 from feedline.core.sizes import parse_size
 from feedline.core.stats import Stats
 from feedline.core.steps import with_columns
@@ -49,7 +49,9 @@ class Base:
             options = replace(options, workers=workers)
         if memory is not None:
             options = replace(options, memory=parse_size(memory, "memory"))
-        return type(self)(replace(self._recipe, options=options))
+        source = self._recipe.source
+        source = source.under(options) if isinstance(source, Derived) else source
+        return type(self)(replace(self._recipe, source=source, options=options))
 
     @property
     def schema(self) -> pa.Schema:

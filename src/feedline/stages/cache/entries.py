@@ -1,0 +1,71 @@
+"""The entries in a cache folder: which one a recipe uses, why none fits, and clearing them."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from feedline.core.digest import digest
+from feedline.core.fingerprint import differences, fingerprint
+from feedline.core.fingerprint_code import library_of
+from feedline.core.once import ProcessLock
+from feedline.core.recipe import Recipe
+from feedline.stages.cache import files
+from feedline.stages.cache.store import KEY, Store
+
+# Readers pass over names that start with an underscore, so a cache may lie inside the folder that it is made from.
+_ENTRY = re.compile(r"_feedline-[0-9a-f]{24}")
+_OWN_FILE = re.compile(r"(key|manifest|\d+(-\d+)?)\.(json|block|draft|lock)")
+_REASONS_SHOWN = 3
+
+
+class Entry:
+    """A recipe's place in a cache folder, by the key that the recipe has when this is made."""
+
+    def __init__(self, path: Path, recipe: Recipe, version: str | None) -> None:
+        self.path, self._recipe, self._version = path, recipe, version
+        self.key = self._present_key()
+        self._settled, self._lock = False, ProcessLock()
+
+    def store(self, key: dict[str, str]) -> Store:
+        return Store(self.path / f"_feedline-{digest([files.FORMAT_VERSION, key])}")
+
+    def key_to_fill(self, settle: bool) -> dict[str, str]:
+        """The key for rows that are computed from now on: what the functions use may have changed since `key`."""
+        with self._lock:
+            key = self.key if self._settled else self._present_key()
+            if settle:
+                self.key, self._settled = key, True
+            return key
+
+    def why_missed(self, key: dict[str, str]) -> str:
+        """How the key differs from the most alike of those in the folder."""
+        stored: list[Any] = [files.read_record(folder / KEY) for folder in _entries(self.path)]
+        reasons = min((differences(other, key) for other in stored if other), key=len, default=[])
+        more = [f"and {len(reasons) - _REASONS_SHOWN} more"] if len(reasons) > _REASONS_SHOWN else []
+        return "; ".join(reasons[:_REASONS_SHOWN] + more) or "nothing is stored yet"
+
+    def _present_key(self) -> dict[str, str]:
+        return fingerprint(self._recipe, self._version) | {"Feedline's release": digest(library_of("feedline"))}
+
+
+def clear(path: Path, keep: Collection[str]) -> int:
+    """Removes the entries whose names are not in `keep`, and returns their bytes."""
+    freed = 0
+    for folder in (folder for folder in _entries(path) if folder.name not in keep):
+        for file in folder.glob("*"):
+            if _OWN_FILE.fullmatch(file.name):
+                with contextlib.suppress(FileNotFoundError):  # another rank is clearing too
+                    size = file.lstat().st_size
+                    file.unlink()
+                    freed += size
+        with contextlib.suppress(OSError):  # it holds something that is not ours
+            folder.rmdir()
+    return freed
+
+
+def _entries(path: Path) -> list[Path]:
+    return sorted(folder for folder in path.glob("_*") if _ENTRY.fullmatch(folder.name) and not folder.is_symlink())

@@ -1,0 +1,102 @@
+"""What the two ways of laying out a cache share. A layout follows from the recipe and its rows, never from warmth."""
+
+from __future__ import annotations
+
+import base64
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import pyarrow as pa
+
+from feedline.core import columns
+from feedline.core.derived import blockwise
+from feedline.core.once import once
+from feedline.core.recipe import Recipe
+from feedline.core.source import Split
+from feedline.core.steps import with_columns
+from feedline.stages.cache.files import Label
+from feedline.stages.cache.store import KEY, MANIFEST, Store
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """All that a warm run needs besides the blocks. `details` are the layout's own."""
+
+    schema: pa.Schema
+    row_size: float
+    splits: list[Split]
+    details: dict[str, Any]
+
+    def to_json(self) -> dict[str, Any]:
+        schema = base64.b64encode(self.schema.serialize()).decode()
+        splits = [[None if n is None else int(n) for n in (split.rows, split.size)] for split in self.splits]
+        return {"schema": schema, "row_size": self.row_size, "splits": splits, "details": self.details}
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> Self:
+        schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(content["schema"])))
+        splits = [Split(number, rows, size) for number, (rows, size) in enumerate(content["splits"])]
+        return cls(schema, content["row_size"], splits, content["details"])
+
+
+class Layout(ABC):
+    """Cuts a recipe's rows into blocks, and computes those that the store lacks. A split's key is its number."""
+
+    def __init__(self, recipe: Recipe, store: Store, key: dict[str, str]) -> None:
+        self.written, self.store, self.key = recipe, store, key
+
+    @abstractmethod
+    def plan(self) -> Manifest:
+        """Store as many blocks as it takes to describe them all. One process at a time is asked."""
+
+    @abstractmethod
+    def tables(self, split: int, start: int, stop: int | None) -> Iterator[tuple[int, pa.Table]]:
+        """The blocks that hold these rows of a split, each with the number of its first row."""
+
+    @abstractmethod
+    def count(self, split: int) -> int: ...
+
+    @abstractmethod
+    def filled(self, manifest: Manifest) -> float:
+        """The share of the rows that is stored, which is 1 only if all are."""
+
+    def ready(self, manifest: Manifest) -> bool:
+        """Whether reading can begin without a call of `plan`."""
+        return True
+
+    def prepare(self) -> None:
+        self.manifest()
+
+    @property
+    def recipe(self) -> Recipe:
+        return self._runnable()
+
+    @once
+    def manifest(self) -> Manifest:
+        if (manifest := self.stored_manifest()) and self.ready(manifest):
+            return manifest
+        with self.store.lock("manifest"):
+            if (manifest := self.stored_manifest()) and self.ready(manifest):
+                return manifest
+            self.store.write_record(KEY, self.key)
+            content = self.plan().to_json()
+            self.store.write_record(MANIFEST, content)
+            return Manifest.from_json(content)
+
+    def stored_manifest(self) -> Manifest | None:
+        content = self.store.read_record(MANIFEST)
+        return None if content is None else Manifest.from_json(content)
+
+    def write(self, name: str, table: pa.Table, label: Label) -> None:
+        self.store.write(name, table, label, self.written.options.memory)
+
+    def common_schema(self, schemas: Sequence[pa.Schema]) -> pa.Schema:
+        if not schemas:
+            return self.recipe.schema() or pa.schema([])
+        return columns.concat([schema.empty_table() for schema in dict.fromkeys(schemas)]).schema
+
+    @once
+    def _runnable(self) -> Recipe:
+        return with_columns(blockwise(self.written) if self.written.known_counts else self.written)
