@@ -1,7 +1,9 @@
 // Records to columns.
 #pragma once
 
-#include "tfrecord/feature_reader.hpp"
+#include <numeric>
+
+#include "tfrecord/pattern.hpp"
 
 namespace feedline::tfrecord {
 
@@ -45,40 +47,46 @@ class Decoder {
     Block block;
     Names names = names_;
     std::vector<Found> found(readers.size());
+    std::vector<size_t> all(readers.size());
+    std::iota(all.begin(), all.end(), 0);
+    Pattern pattern(readers);
+    size_t misses = 0;
     Records records(data, true, options_);
     for (uint64_t padding = 0; records.consumed() < kBlockInput && padding < kBlockPadding && records.next_intact();) {
-      size_t column = Names::kAbsent;
+      FeatureReader* reader = nullptr;
       try {
-        locate(records, names, found);
-        for (column = 0; column < found.size(); ++column) {
-          FeatureReader& reader = readers[column];
+        bool matched = pattern.match(records.payload(), found);
+        if (!matched) pattern.flush(), locate(records, names, found);
+        for (size_t column : matched ? pattern.others : all) {
+          reader = &readers[column];
           Found feature = std::exchange(found[column], {});
-          if (!feature.sequence && reader.add_scalar(feature.message)) continue;
-          padding -= reader.padding;
-          reader.add(feature.message, feature.sequence, block.rows);
-          padding += reader.padding;
+          if (!feature.sequence && reader->add_scalar(feature.message)) continue;
+          padding += reader->add(feature.message, feature.sequence, block.rows);
         }
+        if (matched) pattern.keep();
+        else if (misses++ % kMissesPerLesson == 0) pattern.learn(records.payload(), [&](Span key) {
+          size_t name = names.find(false, key);
+          return name == Names::kAbsent ? name : column_of_[name];
+        });
         ++block.rows;
       } catch (const DoesNotFit& error) {
-        throw Misfit(records.damage(error.what(), layouts_[column].key));
+        throw Misfit(records.damage(error.what(), reader->layout.key));
       } catch (const Malformed& error) {
-        records.reject(error.what(), column < found.size() ? layouts_[column].key : "");
-        if (column < found.size()) padding += readers[column].padding;
-        for (FeatureReader& reader : readers) reader.column.truncate(block.rows);
+        records.reject(error.what(), reader ? reader->layout.key : "");
+        pattern.flush();
+        for (FeatureReader& each : readers) each.column.truncate(block.rows);
         std::fill(found.begin(), found.end(), Found{});
       }
     }
+    pattern.flush();
     for (FeatureReader& reader : readers) block.columns.push_back(reader.column.finish(block.rows));
     block.consumed = records.consumed(), block.skipped = records.skipped();
     return block;
   }
 
  private:
-  // An absent feature has an empty message, like one without a kind.
-  struct Found {
-    Span message;
-    bool sequence = false;
-  };
+  // Learning a pattern costs about as much as a record does, so writers that keep no order must not cause it often.
+  static constexpr size_t kMissesPerLesson = 32;
 
   // Finds each column's feature before any is read, since the last of two with one name is the one that counts.
   void locate(const Records& records, Names& names, std::vector<Found>& found) const {
@@ -90,16 +98,16 @@ class Decoder {
     });
     if (!unknown.begin) return;
     if (!is_utf8(unknown)) not_an_example();
-    throw Misfit(records.damage("it was not in the sample that the columns were taken from", std::string(unknown.text())));
+    throw Misfit(records.damage("it is not in the sample that gave the columns", std::string(unknown.text())));
   }
 
-  // Follows the lengths without checking them: this only sizes buffers.
+  // A generous guess from the first few lengths, which are not checked: it only sizes buffers.
   static size_t expected_rows(Span data) {
-    size_t rows = 0;
-    for (uint64_t at = 0, end = std::min(data.size(), kBlockInput); at + kHeaderSize <= end; ++rows) {
+    uint64_t rows = 0, at = 0, end = std::min(data.size(), kBlockInput);
+    for (; rows < 32 && at + kHeaderSize <= end; ++rows) {
       at += kHeaderSize + load<uint32_t>(data.begin + at) + kFooterSize;
     }
-    return rows;
+    return rows ? static_cast<size_t>(end * rows / at * 65 / 64 + 1) : 0;
   }
 
   std::vector<Layout> layouts_;

@@ -152,7 +152,8 @@ class Names {
 
   static size_t hash(Span key, uint64_t word) {
     constexpr uint64_t kMix = 0x9e3779b97f4a7c15;
-    for (word += key.size(); key.size() > 8; key.begin += 8) word = (word ^ word >> 29) * kMix ^ load<uint64_t>(key.begin);
+    word += key.size();
+    for (; key.size() > 8; key.begin += 8) word = (word ^ word >> 29) * kMix ^ load<uint64_t>(key.begin);
     return static_cast<size_t>((word ^ word >> 29) * kMix >> 36);
   }
 

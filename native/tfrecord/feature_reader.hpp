@@ -26,44 +26,45 @@ class FeatureReader {
  public:
   const Layout& layout;
   Column column;
-  uint64_t padding = 0;  // elements made up for nulls and repeated values, which no input byte pays for
+  const Type scalar;  // kInt64 or kFloat32 for a column of single plain numbers, else kNull
 
   FeatureReader(const Layout& layout, const Options& options)
-      : layout(layout), column(layout.type, layout.dims), options_(options),
-        scalar_(layout.values && layout.dims.empty() ? layout.type : kNull) {}
+      : layout(layout), column(layout.type, layout.dims), scalar(scalar_of(layout)), options_(options) {}
 
-  // The commonest features, one float or one small integer, are matched whole. Reads up to 8 bytes before the message.
+  // Adds a row if the feature is one number of the column's type, written the usual way.
   bool add_scalar(Span message) {
-    size_t size = message.size();
-    if (scalar_ == kFloat32 && size == 8 && load<uint32_t>(message.begin) == 0x040a0612) {
-      column.values.push(load<uint32_t>(message.begin + 4));
-      return true;
+    size_t length = message.size() - 4;
+    if (scalar == kNull || length - 1 >= 10) return false;
+    uint32_t wrapper = load<uint32_t>(message.begin);
+    message.begin += 4;
+    if (scalar == kFloat32) {
+      if (length != 4 || wrapper != 0x040a0612) return false;
+      return column.values.push(load<uint32_t>(message.begin)), true;
     }
-    if (scalar_ != kInt64 || size - 5 >= 8) return false;
-    constexpr uint64_t kMore = 0x8080808080808080;
-    size_t length = size - 4, unused = 64 - 8 * length;
-    uint64_t word = load<uint64_t>(message.end - 8) >> unused;
-    if (load<uint32_t>(message.begin) != 0x000a021a + length * 0x01000100) return false;
-    if ((word & kMore) != kMore >> 8 >> unused) return false;
-    // Lengths vary from row to row, so the 7-bit groups are joined without a branch.
-    word = (word & 0x007f007f007f007f) | (word & 0x7f007f007f007f00) >> 1;
-    word = (word & 0x00003fff00003fff) | (word & 0x3fff00003fff0000) >> 2;
-    column.values.push((word & 0x000000000fffffff) | (word & 0x0fffffff00000000) >> 4);
-    return true;
+    if (wrapper != 0x000a021a + length * 0x01000100) return false;
+    uint64_t value = message.take_varint();
+    return message.empty() && (column.values.push(value), true);
   }
 
-  // Adds a row from a Feature or, if `sequence`, a FeatureList.
-  void add(Span message, bool sequence, size_t row) {
-    row_start_ = padding;
-    if (!sequence) return add_feature(Feature(message), 0, row);
+  // Adds a row from a Feature or, if `sequence`, a FeatureList. Returns the elements that were made up for nulls and
+  // repeated values, which no input byte pays for.
+  uint64_t add(Span message, bool sequence, size_t row) {
+    padding_ = 0;
+    if (!sequence) return add_feature(Feature(message), 0, row), padding_;
     int64_t steps = 0;
     for (Span rest = message; !rest.empty(); ++steps) take_field(rest);
     add_shape(0, &steps, 1);
     size_t index = column.children(row);
     each_step(message, [&](const Feature& step) { add_feature(step, 1, index++); });
+    return padding_;
   }
 
  private:
+  static Type scalar_of(const Layout& layout) {
+    bool plain = layout.values && layout.dims.empty() && (layout.type == kInt64 || layout.type == kFloat32);
+    return plain ? layout.type : kNull;
+  }
+
   void add_feature(const Feature& feature, size_t depth, size_t index) {
     if (feature.count == 0) {
       bool is_list = depth < layout.dims.size() && layout.dims[depth] == kVaries;
@@ -168,15 +169,14 @@ class FeatureReader {
   }
 
   void pad(uint64_t count) {
-    padding += count;
-    if (padding - row_start_ > options_.max_tensor_elements) {
+    padding_ += count;
+    if (padding_ > options_.max_tensor_elements) {
       throw Malformed("a feature expands to more elements than max_tensor_elements");
     }
   }
 
   const Options& options_;
-  const Type scalar_;
-  uint64_t row_start_ = 0;
+  uint64_t padding_ = 0;
   Tensor tensor_;
   Buffer scratch_;
   std::vector<int64_t> shape_;
