@@ -57,7 +57,7 @@ void translate_misfit(nb::module_& module) {
           std::rethrow_exception(thrown);
         } catch (const Misfit& misfit) {
           nb::handle type(static_cast<PyObject*>(held));
-          nb::object error = type(misfit.what(), misfit.offset, misfit.record, lenient_text(misfit.column));
+          nb::object error = type(misfit.at.what(), misfit.at.offset, misfit.at.record, lenient_text(misfit.at.column));
           PyErr_SetObject(type.ptr(), error.ptr());
         }
       },
@@ -98,7 +98,8 @@ void bind_reading(nb::module_& module) {
 
   nb::class_<Survey>(module, "Survey")
       .def(nb::init<const Options&>())
-      .def("add", [](Survey& self, nb::handle data) { return unlocked(data, [&](Span span) { return self.add(span); }); })
+      .def("add",
+           [](Survey& self, nb::handle data) { return unlocked(data, [&](Span span) { return self.add(span); }); })
       .def("sightings", [](const Survey& self) {
         constexpr Type kElements[] = {kNull, kBinary, kFloat32, kInt64};
         nb::list found;

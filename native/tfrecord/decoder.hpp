@@ -8,8 +8,9 @@
 namespace feedline::tfrecord {
 
 // DoesNotFit, with its place in the input.
-struct Misfit : Damage {
-  explicit Misfit(const Damage& damage) : Damage(damage) {}
+struct Misfit : std::exception {
+  Damage at;
+  explicit Misfit(Damage place) : at(std::move(place)) {}
 };
 
 // A block ends early once it has taken this many bytes, or made up this many elements.
@@ -51,23 +52,26 @@ class Decoder {
     std::iota(all.begin(), all.end(), 0);
     Pattern pattern(readers);
     size_t misses = 0;
+    auto column_of = [&](Span key) {
+      size_t name = names.find(false, key);
+      return name == Names::kAbsent ? name : column_of_[name];
+    };
     Records records(data, true, options_);
     for (uint64_t padding = 0; records.consumed() < kBlockInput && padding < kBlockPadding && records.next_intact();) {
       FeatureReader* reader = nullptr;
       try {
         bool matched = pattern.match(records.payload(), found);
-        if (!matched) pattern.flush(), locate(records, names, found);
+        Span unknown;
+        if (!matched) pattern.flush(), unknown = locate(records.payload(), names, found);
         for (size_t column : matched ? pattern.others : all) {
           reader = &readers[column];
           Found feature = std::exchange(found[column], {});
           if (!feature.sequence && reader->add_scalar(feature.message)) continue;
           padding += reader->add(feature.message, feature.sequence, block.rows);
         }
+        if (unknown.begin && complete_) refuse_unknown(records, unknown);
         if (matched) pattern.keep();
-        else if (misses++ % kMissesPerLesson == 0) pattern.learn(records.payload(), [&](Span key) {
-          size_t name = names.find(false, key);
-          return name == Names::kAbsent ? name : column_of_[name];
-        });
+        else if (misses++ % kMissesPerLesson == 0) pattern.learn(records.payload(), column_of);
         ++block.rows;
       } catch (const DoesNotFit& error) {
         throw Misfit(records.damage(error.what(), reader->layout.key));
@@ -89,14 +93,18 @@ class Decoder {
   static constexpr size_t kMissesPerLesson = 32;
 
   // Finds each column's feature before any is read, since the last of two with one name is the one that counts.
-  void locate(const Records& records, Names& names, std::vector<Found>& found) const {
+  // Returns a name that no column has, if there is one.
+  Span locate(Span example, Names& names, std::vector<Found>& found) const {
     Span unknown;
-    each_entry(records.payload(), [&](bool sequence, Entry entry) {
+    each_entry(example, [&](bool sequence, Entry entry) {
       size_t name = names.find(sequence, entry.key);
       if (name != Names::kAbsent) found[column_of_[name]] = {entry.value, sequence};
-      else if (complete_) unknown = entry.key;
+      else unknown = entry.key;
     });
-    if (!unknown.begin) return;
+    return unknown;
+  }
+
+  [[noreturn]] static void refuse_unknown(const Records& records, Span unknown) {
     if (!is_utf8(unknown)) not_an_example();
     throw Misfit(records.damage("it is not in the sample that gave the columns", std::string(unknown.text())));
   }

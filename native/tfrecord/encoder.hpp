@@ -93,7 +93,8 @@ class Encoder {
       }
       shape_.push_back(length);
     }
-    auto* dtype = std::find_if(std::begin(kDtypes), std::end(kDtypes), [&](auto& one) { return one.type == input.type; });
+    const Dtype* dtype = kDtypes;
+    while (dtype->type != input.type) ++dtype;
     nested(1, [&] {
       number(1, dtype->code);
       nested(2, [&] {

@@ -17,9 +17,9 @@ struct Layout {
   std::string key;
   Type type;
   std::vector<int64_t> dims;
-  bool context, sequence;           // where the key is looked for
-  bool values, tensor, tensor_list; // plain values; one serialized tensor; one for each entry of a dimension
-  bool converts;                    // whether numbers of another type are taken, where none changes
+  bool context, sequence;            // where the key is looked for
+  bool values, tensor, tensor_list;  // plain values; one serialized tensor; one for each entry of a dimension
+  bool converts;                     // whether numbers of another type are taken, where none changes
 };
 
 class FeatureReader {
@@ -154,7 +154,8 @@ class FeatureReader {
 
   void check_type(Type stored) const {
     bool numbers = layout.type >= kBool && stored >= kBool;
-    if (numbers ? layout.converts || widened(stored) == layout.type : is_bytes(layout.type) && stored == kBinary) return;
+    if (numbers && (layout.converts || widened(stored) == layout.type)) return;
+    if (stored == kBinary && is_bytes(layout.type)) return;
     throw DoesNotFit(std::string("it holds ") + kTypes[stored].name + " values");
   }
 

@@ -9,27 +9,24 @@
 
 namespace feedline::tfrecord {
 
-// Arrow has no types for those from kBFloat16 on; they are widened.
+// Arrow has no bfloat16, so it is only ever read, and widened.
 enum Type : uint8_t {
   kNull, kBinary, kString, kBool, kInt8, kInt16, kInt32, kInt64, kUInt8, kUInt16, kUInt32, kUInt64,
-  kFloat16, kFloat32, kFloat64, kBFloat16, kFloat8E5M2, kFloat8E4M3, kInt4, kUInt4,
+  kFloat16, kFloat32, kFloat64, kBFloat16,
 };
 
 constexpr struct {
   const char* name;
   size_t width;
 } kTypes[] = {
-    {"null", 0},     {"binary", 0},      {"string", 0},        {"bool", 1},    {"int8", 1},
-    {"int16", 2},    {"int32", 4},       {"int64", 8},         {"uint8", 1},   {"uint16", 2},
-    {"uint32", 4},   {"uint64", 8},      {"float16", 2},       {"float32", 4}, {"float64", 8},
-    {"bfloat16", 2}, {"float8_e5m2", 1}, {"float8_e4m3fn", 1}, {"int4", 1},    {"uint4", 1},
+    {"null", 0},    {"binary", 0},  {"string", 0},  {"bool", 1},     {"int8", 1},   {"int16", 2},
+    {"int32", 4},   {"int64", 8},   {"uint8", 1},   {"uint16", 2},   {"uint32", 4}, {"uint64", 8},
+    {"float16", 2}, {"float32", 4}, {"float64", 8}, {"bfloat16", 2},
 };
 
 inline bool is_bytes(Type type) { return type == kBinary || type == kString; }
 
-inline Type widened(Type type) {
-  return type == kInt4 ? kInt8 : type == kUInt4 ? kUInt8 : type >= kBFloat16 ? kFloat32 : type;
-}
+inline Type widened(Type type) { return type == kBFloat16 ? kFloat32 : type; }
 
 inline Type type_named(std::string_view name) {
   for (uint8_t type = kNull; type <= kFloat64; ++type) {
@@ -38,14 +35,11 @@ inline Type type_named(std::string_view name) {
   throw std::invalid_argument("no such element type");
 }
 
-// A float narrower than 32 bits. One without infinities uses its top exponent for numbers, and all ones for NaN.
-inline double small_float(unsigned bits, int exponent_bits, int fraction_bits, bool infinities) {
-  int top = (1 << exponent_bits) - 1, one = 1 << fraction_bits;
-  int exponent = static_cast<int>(bits >> fraction_bits) & top, fraction = static_cast<int>(bits) & (one - 1);
-  double size = std::ldexp(exponent ? one + fraction : fraction, std::max(exponent, 1) - top / 2 - fraction_bits);
-  if (exponent == top && infinities) size = fraction ? NAN : INFINITY;
-  if (exponent == top && fraction == one - 1) size = NAN;
-  return bits >> (exponent_bits + fraction_bits) ? -size : size;
+inline double half_value(unsigned bits) {
+  int exponent = static_cast<int>(bits >> 10 & 31), fraction = static_cast<int>(bits & 1023);
+  double size = std::ldexp(exponent ? 1024 + fraction : fraction, std::max(exponent, 1) - 25);
+  if (exponent == 31) size = fraction ? NAN : INFINITY;
+  return bits >> 15 ? -size : size;
 }
 
 template <class To, class From>
@@ -70,7 +64,7 @@ inline bool store_half(double value, uint8_t* out) {
     bits = static_cast<unsigned>(((exponent + 14) << 10) + static_cast<int>(std::ldexp(size, 10 - exponent)));
   }
   bits |= std::signbit(value) ? 0x8000u : 0;
-  return store_as<uint16_t>(bits, out) && (std::isnan(value) || small_float(bits, 5, 10, true) == value);
+  return store_as<uint16_t>(bits, out) && (std::isnan(value) || half_value(bits) == value);
 }
 
 // Whether `to` holds the value exactly.
@@ -96,19 +90,15 @@ bool store(From value, Type to, uint8_t* out) {
 inline bool convert_one(const uint8_t* in, Type from, uint8_t* out, Type to) {
   switch (from) {
     case kBool: return store<int64_t>(*in != 0, to, out);
-    case kInt4: return store<int64_t>((*in & 7) - (*in & 8), to, out);
     case kInt8: return store<int64_t>(load<int8_t>(in), to, out);
     case kInt16: return store<int64_t>(load<int16_t>(in), to, out);
     case kInt32: return store<int64_t>(load<int32_t>(in), to, out);
     case kInt64: return store<int64_t>(load<int64_t>(in), to, out);
-    case kUInt4: return store<int64_t>(*in & 15, to, out);
     case kUInt8: return store<int64_t>(*in, to, out);
     case kUInt16: return store<int64_t>(load<uint16_t>(in), to, out);
     case kUInt32: return store<int64_t>(load<uint32_t>(in), to, out);
     case kUInt64: return store<uint64_t>(load<uint64_t>(in), to, out);
-    case kFloat8E5M2: return store<double>(small_float(*in, 5, 2, true), to, out);
-    case kFloat8E4M3: return store<double>(small_float(*in, 4, 3, false), to, out);
-    case kFloat16: return store<double>(small_float(load<uint16_t>(in), 5, 10, true), to, out);
+    case kFloat16: return store<double>(half_value(load<uint16_t>(in)), to, out);
     case kBFloat16: {
       const uint8_t wide[] = {0, 0, in[0], in[1]};
       return store<double>(load<float>(wide), to, out);

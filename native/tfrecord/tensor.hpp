@@ -20,15 +20,13 @@ struct Dtype {
 
 // The writer takes the first entry of a type, so complex and quantised dtypes come last.
 constexpr Dtype kDtypes[] = {
-    {1, kFloat32, 5, kFixed32},        {2, kFloat64, 6, kFixed64},        {3, kInt32, 7, kVarint},
-    {4, kUInt8, 7, kVarint},           {5, kInt16, 7, kVarint},           {6, kInt8, 7, kVarint},
-    {7, kBinary, 8, kDelimited},       {9, kInt64, 10, kVarint},          {10, kBool, 11, kVarint},
-    {14, kBFloat16, 13, kVarint},      {17, kUInt16, 7, kVarint},         {19, kFloat16, 13, kVarint},
-    {22, kUInt32, 16, kVarint},        {23, kUInt64, 17, kVarint},        {24, kFloat8E5M2, 18, kDelimited},
-    {25, kFloat8E4M3, 18, kDelimited}, {29, kInt4, 7, kVarint},           {30, kUInt4, 7, kVarint},
-    {8, kFloat32, 9, kFixed32, 2},     {18, kFloat64, 12, kFixed64, 2},   {11, kInt8, 7, kVarint},
-    {12, kUInt8, 7, kVarint},          {13, kInt32, 7, kVarint},          {15, kInt16, 7, kVarint},
-    {16, kUInt16, 7, kVarint},
+    {1, kFloat32, 5, kFixed32},      {2, kFloat64, 6, kFixed64}, {3, kInt32, 7, kVarint},
+    {4, kUInt8, 7, kVarint},         {5, kInt16, 7, kVarint},    {6, kInt8, 7, kVarint},
+    {7, kBinary, 8, kDelimited},     {9, kInt64, 10, kVarint},   {10, kBool, 11, kVarint},
+    {14, kBFloat16, 13, kVarint},    {17, kUInt16, 7, kVarint},  {19, kFloat16, 13, kVarint},
+    {22, kUInt32, 16, kVarint},      {23, kUInt64, 17, kVarint}, {8, kFloat32, 9, kFixed32, 2},
+    {18, kFloat64, 12, kFixed64, 2}, {11, kInt8, 7, kVarint},    {12, kUInt8, 7, kVarint},
+    {13, kInt32, 7, kVarint},        {15, kInt16, 7, kVarint},   {16, kUInt16, 7, kVarint},
 };
 
 class Tensor {
@@ -104,7 +102,7 @@ class Tensor {
       } else if (field.is(4)) {
         content_ = field.bytes;
       } else if (field.is(dtype.field) && dtype.wire == kDelimited) {
-        stored += dtype.type == kBinary ? 1 : field.bytes.size();
+        ++stored;
       } else if (field.number == dtype.field && dtype.wire != kDelimited) {
         stored += count_numbers(field, dtype.wire);
       } else if (!field.is(3, kVarint)) {

@@ -97,7 +97,7 @@ def _input(name: str, array: pa.Array) -> _Input:
 
 def _unnest(name: str, array: pa.Array, present: Any) -> tuple[list[Any], pa.Array]:
     """The offsets of each level of lists, and the elements inside them all."""
-    offsets = []
+    offsets: list[Any] = []
     while kind_of(array.type) == "list" or pa.types.is_dictionary(array.type):
         if pa.types.is_dictionary(array.type):
             array = array.dictionary_decode()
