@@ -48,14 +48,15 @@ class Column {
     values.append(bytes.begin, bytes.size());
   }
 
-  // Adds a null as cell `index` of its depth. Returns how many cells of padding that took.
-  uint64_t add_null(size_t depth, size_t index) {
+  // Adds a null as cell `index` of its depth. `allow(count)` is first told how many cells of padding that takes.
+  template <class Allow>
+  void add_null(size_t depth, size_t index, Allow allow) {
     nulls_[depth].push(index);
     uint64_t count = 1;
     for (; depth < dims.size() && dims[depth] != kVaries; ++depth) count *= static_cast<uint64_t>(dims[depth]);
+    allow(count);
     if (has_offsets(depth)) add_lengths(depth, count, 0);
     else if (size_t size = count * kTypes[type].width) std::memset(values.extend(size), 0, size);
-    return count;
   }
 
   // The cells at depth 1 that the first `rows` rows have.

@@ -69,7 +69,7 @@ class FeatureReader {
     if (feature.count == 0) {
       bool is_list = depth < layout.dims.size() && layout.dims[depth] == kVaries;
       if (is_list && (feature.kind != kNoKind || depth)) return column.add_lengths(depth, 1, 0);
-      return pad(column.add_null(depth, index));
+      return column.add_null(depth, index, [&](uint64_t count) { pad(count); });
     }
     if (feature.kind == kBytesList && (layout.tensor || layout.tensor_list)) return add_tensors(feature, depth);
     Type stored = feature.kind == kBytesList ? kBinary : feature.kind == kFloatList ? kFloat32 : kInt64;

@@ -227,6 +227,11 @@ def test_tensors_past_a_limit_are_refused_or_skipped(path):
     assert len(read(path, max_tensor_rank=17)[0]) == 1
 
 
+def test_a_null_of_a_huge_fixed_shape_is_refused_before_it_is_built(path):
+    with pytest.raises(fl.DataError, match="max_tensor_elements"):
+        read(save(path, [example()]), schema={"x": "float64[40000,40000]"})
+
+
 def test_small_records_that_expand_come_in_bounded_blocks(path):
     save(path, [example(x=blobs(tensor_head(4, [2**20]) + field(7, b"\x01")))] * 12)
     assert [len(chunk) for chunk in read(path)[0]["x"].chunks if len(chunk)] == [5, 5, 2]
