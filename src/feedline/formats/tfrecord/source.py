@@ -163,18 +163,14 @@ class TfrecordSource(RecordSource):
 
     def _check_units(self, file: File, data: memoryview) -> None:
         """Times are stored as bare integers, so only a part's note shows that their unit has changed."""
-        for name, noted in (self._note(file, data) or {}).items():
-            if name in self.wanted().names:
-                written, read = dimensions(noted)[1], dimensions(self._layouts()[name].type)[1]
-                if (
-                    kind_of(written) in TIMES
-                    and written != read
-                    and not (name in self.types and kind_of(read) == "int")
-                ):
-                    raise SchemaError(
-                        f"{file.name}, feature {name!r}: it was written as {written}, but its column is {read}. "
-                        f'Read parts of one type together, or pass schema={{{name!r}: "int64"}} for the stored numbers.'
-                    )
+        note = self._note(file, data) or {}
+        for name in filter(note.__contains__, self.wanted().names):
+            written, read = dimensions(note[name])[1], dimensions(self._layouts()[name].type)[1]
+            if kind_of(written) in TIMES and written != read and not (name in self.types and kind_of(read) == "int"):
+                raise SchemaError(
+                    f"{file.name}, feature {name!r}: it was written as {written}, but its column is {read}. "
+                    f'Read parts of one type together, or pass schema={{{name!r}: "int64"}} for the stored numbers.'
+                )
 
     def _misfit(self, place: str, misfit: Damage) -> SchemaError:
         layout = next((one for one in self._layouts().values() if one.key == misfit.column), None)
