@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -31,26 +32,42 @@ _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" e
 Span = tuple[int, int]
 
 
+@dataclass(frozen=True)
+class Opened:
+    """A row group's bytes. `direct` is the descriptor or the memory that the native decoder can read, if any."""
+
+    source: pa.NativeFile
+    direct: int | pa.Buffer | None
+
+    @property
+    def in_memory(self) -> bool:
+        return isinstance(self.direct, pa.Buffer)
+
+    def reader(self, footer: Footer, int96_unit: str) -> pq.ParquetReader:
+        buffer_size = 0 if self.in_memory else _BUFFER_SIZE
+        return open_reader(self.source, int96_unit, metadata=footer.metadata, pre_buffer=False, buffer_size=buffer_size)
+
+
 @contextmanager
-def open_group(
-    footer: Footer, group: int, leaves: Sequence[int], int96_unit: str = "us", peek: bool = False
-) -> Iterator[tuple[pq.ParquetReader, bool]]:
-    """A reader for these chunks of a row group, and whether they are all in memory. The caller checks the file."""
-    file, buffer_size = footer.file, _BUFFER_SIZE
+def open_group(footer: Footer, group: int, leaves: Sequence[int], peek: bool = False) -> Iterator[Opened]:
+    """These chunks of a row group. The caller checks the file."""
+    file = footer.file
     if not file.remote:
         source = pa.OSFile(os.fsencode(file.entry.path))
+        opened = Opened(source, source.fileno())
     else:
-        spans = sorted(_span(footer.metadata.row_group(group).column(leaf), file.size) for leaf in leaves)
+        chunks = footer.metadata.row_group(group)
+        spans = sorted(span(chunks.column(leaf), file.size) for leaf in leaves)
         if peek or sum(stop - start for start, stop in spans) > SMALL_GROUP_SIZE:
-            source = pa.PythonFile(_Streamed(file, spans, 0 if peek else _STREAM_WINDOW), "r")
+            opened = Opened(pa.PythonFile(_Streamed(file, spans, 0 if peek else _STREAM_WINDOW), "r"), None)
         else:
-            source, buffer_size = _fetched(file, spans), 0
-    with source:
-        reader = open_reader(source, int96_unit, metadata=footer.metadata, pre_buffer=False, buffer_size=buffer_size)
-        yield reader, not buffer_size
+            memory = _fetched(file, spans)
+            opened = Opened(pa.BufferReader(memory), memory)
+    with opened.source:
+        yield opened
 
 
-def _span(chunk: pq.ColumnChunkMetaData, file_size: int) -> Span:
+def span(chunk: pq.ColumnChunkMetaData, file_size: int) -> Span:
     start = chunk.data_page_offset
     if chunk.has_dictionary_page and 0 < chunk.dictionary_page_offset < start:
         start = chunk.dictionary_page_offset
@@ -69,7 +86,7 @@ def _requests(spans: Sequence[Span]) -> list[Span]:
     return [(at, min(at + _REQUEST_SIZE, stop)) for start, stop in joined for at in range(start, stop, _REQUEST_SIZE)]
 
 
-def _fetched(file: File, spans: Sequence[Span]) -> pa.NativeFile:
+def _fetched(file: File, spans: Sequence[Span]) -> pa.Buffer:
     """The spans at their own offsets in memory that is otherwise never touched, so that Arrow needs no Python."""
     requests = _requests([(start, min(stop + _HEADER_SLACK, file.size)) for start, stop in spans])
     others = [background.start(file.fetch, *request) for request in requests[1:]]
@@ -80,7 +97,7 @@ def _fetched(file: File, spans: Sequence[Span]) -> pa.NativeFile:
             memory.madvise(mmap.MADV_HUGEPAGE)
     for number, (start, stop) in enumerate(requests):
         memory[start:stop] = others[number - 1].result() if number else file.fetch(start, stop)
-    return pa.BufferReader(pa.py_buffer(memory))
+    return pa.py_buffer(memory)
 
 
 class _Streamed(io.RawIOBase):

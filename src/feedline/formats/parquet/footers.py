@@ -21,6 +21,7 @@ MAGIC = b"PAR1"
 _ENCRYPTED_MAGIC = b"PARE"
 _TRAILER_SIZE = 8
 _LOCAL_FILES_PER_TASK = 64
+_STORED_AS_HELD = {"int32": "INT32", "int64": "INT64", "float": "FLOAT", "double": "DOUBLE"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,8 @@ class Layout:
     leaves: dict[str, list[int]]
     int96: frozenset[str]
     """The columns that are INT96 timestamps."""
+    numbers: dict[str, tuple[pa.Field, bool]]
+    """The columns whose values are stored as Arrow holds them, and whether they have definition levels."""
 
 
 @dataclass(frozen=True)
@@ -105,7 +108,13 @@ class Footers:
                 leaves[path[0]].append(leaf)
             times = [field.name for field in schema if pa.types.is_timestamp(field.type)]
             int96 = frozenset(name for name in times if stored.column(leaves[name][0]).physical_type == "INT96")
-            self._layouts.setdefault(key, Layout(schema, leaves, int96))
+            numbers = {
+                field.name: (field, column.max_definition_level == 1)
+                for field in schema
+                if (kind := _STORED_AS_HELD.get(str(field.type)))
+                and (column := stored.column(leaves[field.name][0])).physical_type == kind
+            }
+            self._layouts.setdefault(key, Layout(schema, leaves, int96, numbers))
         return self._layouts[key]
 
 

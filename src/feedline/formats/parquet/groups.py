@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
-from contextlib import closing
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, suppress
+from itertools import islice
 
 import pyarrow as pa
 
 from feedline.core.columns.tables import make_table
 from feedline.core.errors import DataError
-from feedline.formats.parquet.chunks import open_group
+from feedline.formats.parquet.chunks import Opened, open_group
 from feedline.formats.parquet.footers import Footer
 from feedline.formats.parquet.int96 import exact_times
+from feedline.formats.parquet.numbers import Declined, NumberColumns
 
 _PEEK_ROWS = 64
 
@@ -24,22 +26,24 @@ def decode_group(
     footer: Footer, group: int, names: Sequence[str], block_rows: int, int96_unit: str = "us", peek: bool = False
 ) -> Generator[pa.Table, None, None]:
     """The named columns, all of which the file has, `block_rows` rows at a time."""
-    left = footer.metadata.row_group(group).num_rows
+    total = footer.metadata.row_group(group).num_rows
     leaves = [leaf for name in names for leaf in footer.layout.leaves[name]]
     if not leaves:
-        yield from (make_table({}, min(block_rows, left - start)) for start in range(0, left, block_rows))
+        yield from (make_table({}, min(block_rows, total - start)) for start in range(0, total, block_rows))
         return
     try:
-        with open_group(footer, group, leaves, int96_unit, peek) as (reader, in_memory):
-            for number, batch in enumerate(reader.iter_batches(block_rows, [group], leaves, use_threads=False)):
-                if not (in_memory and number):
-                    footer.file.check()
-                if batch.num_rows != min(block_rows, left):
-                    break
-                left -= batch.num_rows
-                yield pa.Table.from_batches([batch.replace_schema_metadata()])
-        if left:
-            raise pa.ArrowInvalid("it does not hold as many rows as the footer states")
+        with open_group(footer, group, leaves, peek) as opened:
+            done, direct = 0, None if peek else opened.direct
+            for numbers in [None] if direct is None else [NumberColumns(footer, group, names, direct), None]:
+                with suppress(Declined):  # Arrow then starts over, and goes on where the native decoder stopped
+                    for table in islice(
+                        _blocks(footer, group, names, block_rows, int96_unit, opened, numbers), done, None
+                    ):
+                        if not (opened.in_memory and done):
+                            footer.file.check()
+                        done += 1
+                        yield table
+                    return
     except MemoryError:
         raise
     except (OSError, pa.ArrowException) as error:
@@ -47,6 +51,36 @@ def decode_group(
         if getattr(error, "errno", None):  # the machine's trouble, which must never be skipped as damage
             raise DataError(f"Cannot read {footer.file.name}: {error}") from None
         raise GroupError(str(error).strip().rstrip(".")) from None
+
+
+def _blocks(
+    footer: Footer,
+    group: int,
+    names: Sequence[str],
+    block_rows: int,
+    int96_unit: str,
+    opened: Opened,
+    numbers: NumberColumns | None,
+) -> Iterator[pa.Table]:
+    total, fields = footer.metadata.row_group(group).num_rows, numbers.fields if numbers else []
+    taken = pa.schema(fields)
+    leaves = [leaf for name in names if taken.get_field_index(name) < 0 for leaf in footer.layout.leaves[name]]
+    batches = (
+        opened.reader(footer, int96_unit).iter_batches(block_rows, [group], leaves, use_threads=False)
+        if leaves
+        else iter(())
+    )
+    for start in range(0, total, block_rows):
+        rows, batch = min(block_rows, total - start), next(batches, None)
+        if leaves and (batch is None or batch.num_rows != rows):
+            raise pa.ArrowInvalid("it does not hold as many rows as the footer states")
+        if numbers is None or not fields:
+            yield pa.Table.from_batches([batch.replace_schema_metadata()])  # type: ignore[union-attr]
+        elif batch is None:
+            yield pa.Table.from_arrays(numbers.read(rows), schema=taken)
+        else:
+            schema = pa.schema([*fields, *batch.schema])
+            yield pa.Table.from_arrays(numbers.read(rows) + batch.columns, schema=schema).select(names)
 
 
 def peek(footer: Footer, group: int, names: Sequence[str]) -> Generator[pa.Table, None, None]:

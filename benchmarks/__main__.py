@@ -1,0 +1,94 @@
+"""Runs each comparison's contenders in turn, several times over, and prints their medians."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from benchmarks import s3, workloads
+from benchmarks.comparisons import COMPARISONS, Comparison
+
+OFFLINE = {"RAY_USAGE_STATS_ENABLED": "0", "AWS_EC2_METADATA_DISABLED": "true", "TF_CPP_MIN_LOG_LEVEL": "2"}
+
+Result = dict[str, Any]
+
+
+def trial(contender: str, folder: Path, batch: int, proxy: s3.Proxy | None) -> Result:
+    """Each trial has an empty cache folder, so that index scans are inside the clock."""
+    with tempfile.TemporaryDirectory() as scratch:
+        environment = os.environ | {"FEEDLINE_CACHE_DIR": scratch, "TMPDIR": scratch}
+        if proxy:
+            environment["BENCH_S3"] = proxy.url
+            proxy.replies.clear()
+        command = [sys.executable, "-m", "benchmarks.trial", contender, str(folder), str(batch)]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{contender} failed:\n{done.stderr[-4000:]}")
+    result = json.loads(next(line for line in reversed(done.stdout.splitlines()) if line.startswith("{")))
+    if proxy:
+        result["fetched"] = sum(proxy.replies) / sum(path.stat().st_size for path in folder.iterdir())
+    return result
+
+
+def compare(comparison: Comparison, folder: Path, repeats: int, on_s3: bool) -> dict[str, Result]:
+    trials: dict[str, list[Result]] = {contender: [] for contender in comparison.contenders}
+    for path in folder.iterdir() if comparison.workload else ():  # into the page cache
+        with path.open("rb") as file, open(os.devnull, "wb") as sink:
+            shutil.copyfileobj(file, sink)
+    with s3.serving(folder) if on_s3 else nullcontext() as proxy:
+        for _ in range(repeats):
+            for contender, results in trials.items():
+                results.append(trial(contender, folder, comparison.batch, proxy))
+    return {
+        contender: {key: statistics.median_low(result[key] for result in results) for key in results[0]}
+        | {"rates": [result["rate"] for result in results]}
+        for contender, results in trials.items()
+    }
+
+
+def report(name: str, medians: dict[str, Result]) -> None:
+    ours = next(iter(medians.values()))
+    for contender, result in medians.items():
+        line = (
+            f"{name:<14}{contender.partition('.')[2]:<24}{result['rate']:>12,.0f} rows/s"
+            f"{ours['rate'] / result['rate']:>7.2f}x{result['seconds']:>7.2f} s, first batch {result['first_batch']:.2f} s,"
+            f" {result['memory'] >> 20:,} MiB, spread {max(result['rates']) / min(result['rates']) - 1:.0%}"
+        )
+        fetched = f", fetched {result['fetched']:.3f}x the file" if result.get("fetched") else ""
+        print(line + fetched + ("" if result["answers"] == ours["answers"] else ", OTHER ANSWERS"), flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(COMPARISONS)}; all by default")
+    parser.add_argument("--data", type=Path, default=Path(__file__).parent / "data")
+    parser.add_argument("--scale", type=float, default=1.0)
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_intermixed_args()
+    if unknown := set(options.names) - set(COMPARISONS):
+        parser.error(f"no comparison is named {', '.join(unknown)}")
+    os.environ.update(OFFLINE)
+    options.data.mkdir(parents=True, exist_ok=True)
+    for name in options.names or COMPARISONS:
+        comparison, folder = COMPARISONS[name], options.data
+        if name == "s3" and not shutil.which("minio"):
+            print("s3: not run, as minio is not on the PATH")
+            continue
+        if comparison.workload:
+            folder = workloads.ensure(options.data, comparison.workload, options.scale * comparison.scale)
+        medians = compare(comparison, folder, options.repeats, on_s3=name == "s3")
+        report(name, medians)
+        (options.data / f"{name}.json").write_text(json.dumps(medians, indent=1))
+
+
+if __name__ == "__main__":
+    main()

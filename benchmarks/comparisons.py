@@ -1,0 +1,41 @@
+"""What is compared with what. The first contender of each comparison is the one that the ratios are about."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Comparison:
+    workload: str | None
+    batch: int
+    contenders: tuple[str, ...]
+    scale: float = 1
+
+
+_LOOPS = ("peers.polars_loop", "peers.pyarrow_loop")
+
+COMPARISONS = {
+    "parquet": Comparison("parquet", 1024, ("ours.feedline", *_LOOPS, "peers.ray_data")),
+    "parquet-32": Comparison("parquet", 32, ("ours.feedline", *_LOOPS, "peers.ray_data")),
+    "csv": Comparison("csv", 1024, ("ours.feedline", *_LOOPS, "peers.ray_data")),
+    "s3": Comparison("parquet", 1024, ("ours.feedline_from_s3", "ours.feedline")),
+    "tfrecord": Comparison("tfrecord", 1024, ("ours.feedline", "peers.tf_data")),
+    "to-tf": Comparison("tfrecord", 1024, ("ours.feedline_to_tf", "peers.tf_data")),
+    "tensors": Comparison("tensors", 256, ("ours.feedline", "peers.tf_data")),
+    "avro": Comparison("avro", 1024, ("ours.feedline", "peers.polars_loop")),
+    "text": Comparison("text", 1024, ("ours.feedline", "peers.dataloader")),
+    "full-shuffle": Comparison("parquet", 1024, ("ours.feedline_full_shuffle", "ours.feedline")),
+    "warm-cache": Comparison("csv", 1024, ("ours.feedline_warm_cache", "ours.feedline")),
+    "filling-cache": Comparison("csv", 1024, ("ours.feedline_filling_cache", "ours.feedline")),
+    "users": Comparison("users", 64, ("ours.feedline_users", "peers.polars_partitions", "peers.ray_map_groups")),
+    "ray": Comparison("parquet", 1024, ("ours.feedline_on_ray", "peers.ray_data")),
+    "pipeline": Comparison(
+        None, 32, ("inference.feedline_pipeline", "inference.serial_loop", "inference.ray_pipeline")
+    ),
+    "dataloader": Comparison(None, 512, ("inference.feedline_dataloader", "inference.bare_dataloader")),
+    "resnet": Comparison(None, 16, ("inference.feedline_resnet", "inference.serial_resnet", "inference.ray_resnet")),
+    "one-group": Comparison("one_group", 1024, ("ours.feedline",)),
+    "parquet-x10": Comparison("parquet", 1024, ("ours.feedline",), scale=10),
+    "users-x10": Comparison("users", 64, ("ours.feedline_users",), scale=10),
+}

@@ -1,0 +1,96 @@
+// The mix of run-length and bit-packed runs that holds definition levels and dictionary indices.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "input.hpp"
+
+namespace feedline::parquet {
+
+constexpr unsigned kMaxBitWidth = 22;
+
+// Looks up groups of eight packed indices, and returns the greatest. A constant width makes the shifts constant.
+template <class T, unsigned Width>
+uint32_t unpack(const uint8_t* __restrict packed, size_t groups, const T* __restrict table, T* __restrict out) {
+  uint32_t greatest = 0;
+  for (; groups; --groups, packed += Width, out += 8) {
+#pragma GCC unroll 8
+    for (unsigned value = 0; value < 8; ++value) {
+      uint32_t index = (load<uint32_t>(packed + value * Width / 8) >> (value * Width % 8)) & ((1u << Width) - 1);
+      greatest = std::max(greatest, index);
+      out[value] = table[index];
+    }
+  }
+  return greatest;
+}
+
+template <class T, unsigned... Widths>
+constexpr auto unpackers(std::integer_sequence<unsigned, Widths...>) {
+  return std::array{&unpack<T, Widths>...};
+}
+
+// Gives `table[index]` for each index. The table must have room for 2^width values, of which `size` are real, and
+// the bytes must be followed by kSlack more.
+template <class T>
+class Hybrid {
+ public:
+  Hybrid() = default;
+  Hybrid(View bytes, unsigned width, const T* table, size_t size)
+      : bytes_(bytes), width_(width), table_(table), size_(size) {}
+
+  // Passes over `count` indices if they are all `index`.
+  bool skip_repeats(uint32_t index, size_t count) {
+    if (!repeats_ && !packed_) next_run();
+    if (repeats_ < count || repeated_ != index) return false;
+    return repeats_ -= count, true;
+  }
+
+  void read(T* out, size_t count) {
+    static constexpr auto unpack_groups = unpackers<T>(std::make_integer_sequence<unsigned, kMaxBitWidth + 1>{});
+    while (count) {
+      size_t done = 0;
+      if (repeats_) {
+        std::fill_n(out, done = std::min<uint64_t>(repeats_, count), table_[repeated_]);
+        repeats_ -= done;
+      } else if (!packed_) {
+        next_run();
+      } else if (size_t groups = std::min<uint64_t>(packed_, count) / 8; groups && !bit_) {
+        require(unpack_groups[width_](run_, groups, table_, out) < size_);
+        run_ += groups * width_, packed_ -= done = groups * 8;
+      } else {  // up to the next group's edge, or the last few
+        uint32_t index = (load<uint32_t>(run_ + bit_ / 8) >> (bit_ % 8)) & ((1u << width_) - 1);
+        require(index < size_);
+        *out = table_[index], packed_ -= done = 1;
+        if ((bit_ += width_) == 8 * width_) run_ += width_, bit_ = 0;
+      }
+      out += done, count -= done;
+    }
+  }
+
+ private:
+  void next_run() {
+    uint64_t head = bytes_.varint();
+    require(head > 1 && head >> 32 == 0);
+    if (head & 1) {
+      // Some writers cut the last run short of a whole group.
+      uint64_t size = std::min<uint64_t>((head >> 1) * width_, bytes_.left());
+      packed_ = width_ ? size * 8 / width_ : (head >> 1) * 8, run_ = bytes_.take(size), bit_ = 0;
+    } else {
+      repeats_ = head >> 1, repeated_ = 0;
+      for (unsigned shift = 0; shift < width_; shift += 8) repeated_ |= uint32_t{bytes_.byte()} << shift;
+      require(repeated_ < size_);
+    }
+  }
+
+  View bytes_;
+  unsigned width_ = 0, bit_ = 0;
+  const T* table_ = nullptr;
+  size_t size_ = 0;
+  uint64_t repeats_ = 0, packed_ = 0;
+  uint32_t repeated_ = 0;
+  const uint8_t* run_ = nullptr;
+};
+
+}  // namespace feedline::parquet
