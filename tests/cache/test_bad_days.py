@@ -150,8 +150,8 @@ def test_closing_a_loader_ends_its_fill(tmp_path):
     threading.Thread(target=lambda: started.wait() and loader.close()).start()
     with pytest.raises(fl.FeedlineError, match="ended by close"):
         next(iter(loader))
-    for thread in set(threading.enumerate()) - before:
-        thread.join()
+    while set(threading.enumerate()) - before:
+        time.sleep(0.01)
     assert len(seen) < ROWS
 
 

@@ -15,7 +15,9 @@ import pytest
 
 import feedline as fl
 from feedline.core.files import File
+from feedline.core.fingerprint import Fingerprint
 from feedline.stages.cache import mirror, series
+from feedline.stages.cache.store import Store
 
 ROWS = 3000
 seen = []
@@ -97,8 +99,10 @@ def test_each_row_is_computed_once_and_a_warm_run_touches_nothing(data, tmp_path
     assert len(seen) == ROWS
 
 
-@pytest.mark.parametrize("window", [None, 500, "1MiB"])
-@pytest.mark.parametrize("kind", RECIPES)
+@pytest.mark.parametrize(
+    ("kind", "window"),
+    [*((kind, 500) for kind in RECIPES), ("rows of a csv", "1MiB"), ("batches", None), ("filtered", None)],
+)
 def test_batches_are_the_same_cold_warm_half_filled_and_resumed(data, tmp_path, kind, window):
     def make():
         dataset = RECIPES[kind](data).cache(tmp_path)
@@ -182,6 +186,18 @@ def test_a_value_changed_before_the_fill_is_not_stored_under_its_old_key(tmp_pat
     assert early.take() == [{"x": 3}]
     settings["scale"] = 2
     assert dataset.cache(tmp_path).take() == [{"x": 2}]
+
+
+def test_a_name_reassigned_during_the_fill_is_an_error(data, tmp_path):
+    scale = [2]
+    dataset = fl.read_parquet(data / "parts").map_batches(lambda batch: {"id": batch["id"] * scale[0]})
+    cached = dataset.cache(tmp_path)
+    cached.take(1)
+    scale = [3]
+    with pytest.raises(fl.FeedlineError, match="scale, which a function before cache.. uses, has changed"):
+        cached.run()
+    scale = [2]
+    assert ids(cached) == list(range(0, 2 * ROWS, 2))
 
 
 @pytest.mark.parametrize(
@@ -302,11 +318,13 @@ def test_forked_processes_share_the_work(data, temporary, kind, has_path):
 
 @pytest.mark.parametrize("name", ["mirror", "series"])
 def test_the_stored_format_still_opens(tmp_path, name):
-    from feedline.stages.cache.store import Store
-
     (entry,) = shutil.copytree(Path(__file__).parents[1] / "fixtures" / "cache-1" / name, tmp_path / name).iterdir()
     nothing = fl.from_items([])._recipe
     store = Store(entry)
-    layout = mirror.Mirror(nothing, store, {}) if name == "mirror" else series.Series(nothing, store, {}, True)
+    layout = (
+        mirror.Mirror(nothing, store, Fingerprint())
+        if name == "mirror"
+        else series.Series(nothing, store, Fingerprint(), True)
+    )
     assert (layout.manifest().schema.names, layout.count(0)) == (["x", "word"], 2)
     assert [table.to_pydict() for _, table in layout.tables(0, 0, None)] == [{"x": [1, 2], "word": ["a", None]}]

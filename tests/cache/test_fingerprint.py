@@ -43,6 +43,7 @@ def of_script(text):
         "class A:\n def m(self): return @\nclass f(A):\n def __call__(self, r): return self.m()",
         "class A:\n def m(self, r): return self.k\na = A(); a.k = @; f = a.m",
         "class A:\n __slots__ = ['k']\n def __call__(self, r): return self.k\nf = A(); f.k = @",
+        "del __name__\nclass f:\n k = @",
         "class f:\n @@property\n def p(self): return @",
         "class f:\n @@staticmethod\n def p(): return @",
         "@@dataclasses.dataclass\nclass C:\n k: int = @\ndef f(r): return C().k",

@@ -11,7 +11,7 @@ from feedline.core.derived import Replay
 from feedline.core.digest import digest
 from feedline.core.errors import FeedlineError
 from feedline.core.fingerprint_code import is_feedline
-from feedline.core.fingerprint_values import Hasher, own_state
+from feedline.core.fingerprint_values import Binding, Hasher, own_state
 from feedline.core.recipe import Derived, Recipe
 from feedline.core.source import Source
 from feedline.core.stage import Stage
@@ -20,12 +20,32 @@ _USES = " uses "
 _STAMP = "the source's files or their modification times"
 
 
-def fingerprint(recipe: Recipe, version: object = None) -> dict[str, str]:
+class Fingerprint(dict[str, str]):
+    """Digests by name. In the process that took them, it can also tell cheaply that they no longer hold."""
+
+    def __init__(self, parts: Mapping[str, str] | None = None) -> None:
+        super().__init__(parts or {})
+        self.bindings: list[Binding] = []
+
+    def reassigned(self) -> str | None:
+        """A name that the functions read and that has since been given a different value."""
+        for binding in self.bindings:
+            if (value := binding.present_value()) is not binding.value:
+                if fingerprint_value(value, binding.name) != fingerprint_value(binding.value, binding.name):
+                    return binding.name
+                binding.value = value
+        return None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Fingerprint, (dict(self),)
+
+
+def fingerprint(recipe: Recipe, version: object = None) -> Fingerprint:
     """A digest for each thing that decides the recipe's rows, the same in every process, under a name fit to show.
 
     With a `version`, that stands in for the user's code. Without one, a value that cannot be digested is an error.
     """
-    parts: dict[str, str] = {}
+    parts = Fingerprint()
     _add_recipe(parts, recipe, version)
     if version is not None:
         parts["version="] = digest(str(version))
@@ -63,13 +83,13 @@ class _RecipeHasher(Hasher):
 
     def contents(self, value: Any) -> Any:
         if isinstance(value, Recipe):
-            return fingerprint(value, self._version)
+            return dict(fingerprint(value, self._version))
         if isinstance(value, Source) and is_feedline(type(value)):
-            return fingerprint(Recipe(value), self._version)
+            return dict(fingerprint(Recipe(value), self._version))
         return super().contents(value)
 
 
-def _add_recipe(parts: dict[str, str], recipe: Recipe, version: object) -> int:
+def _add_recipe(parts: Fingerprint, recipe: Recipe, version: object) -> int:
     """Returns the number of steps so far."""
     source, steps = recipe.source, 0
     if isinstance(source, Replay):
@@ -85,7 +105,7 @@ def _add_recipe(parts: dict[str, str], recipe: Recipe, version: object) -> int:
     return steps + len(recipe.stages)
 
 
-def _add_stage(parts: dict[str, str], number: int, stage: Stage, version: object) -> None:
+def _add_stage(parts: Fingerprint, number: int, stage: Stage, version: object) -> None:
     state = own_state(stage)
     if version is not None and "function" in state:
         del state["function"]
@@ -94,7 +114,7 @@ def _add_stage(parts: dict[str, str], number: int, stage: Stage, version: object
         _add(parts, f"step {number}, {stage.describe()}", [type(stage), state], version)
 
 
-def _add_source(parts: dict[str, str], source: Source, version: object) -> None:
+def _add_source(parts: Fingerprint, source: Source, version: object) -> None:
     parts.update({f"the source's {key}": digest(value) for key, value in source.identity().items()})
     state, stamp = own_state(source), source.stamp()
     if stamp is not None:
@@ -112,7 +132,8 @@ def _add_source(parts: dict[str, str], source: Source, version: object) -> None:
                 _add(parts, f"the source's {name}=", value, None)
 
 
-def _add(parts: dict[str, str], name: str, value: Any, version: object) -> None:
+def _add(parts: Fingerprint, name: str, value: Any, version: object) -> None:
     hasher = _RecipeHasher(name, version)
     parts[name] = hasher.hexdigest(value)
+    parts.bindings += hasher.bindings()
     parts.update({f"{name}{_USES}{variable}": found for variable, found in hasher.variables.items()})

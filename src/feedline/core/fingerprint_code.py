@@ -52,7 +52,8 @@ def library_of(module: object) -> str | None:
 
 @functools.cache
 def _standard_folders() -> tuple[str, ...]:
-    return os.path.realpath(sysconfig.get_path("stdlib")), os.path.realpath(sys.base_exec_prefix)
+    folders = sysconfig.get_path("stdlib"), os.path.join(sys.base_exec_prefix, "DLLs")
+    return tuple(os.path.realpath(folder) + os.sep for folder in folders)
 
 
 @functools.cache
@@ -83,6 +84,7 @@ class Uses:
     """Names that are more than a tally, which is only appended to or counted up and so cannot shape a result."""
     whole: set[str] = field(default_factory=set)
     """Names that are used other than to get at one of their attributes."""
+    assigned: set[str] = field(default_factory=set)
     attributes: set[str] = field(default_factory=set)
     imports: set[tuple[str, tuple[str, ...]]] = field(default_factory=set)
     """Each module, with leading dots if it is relative, and the names taken from it."""
@@ -98,6 +100,8 @@ def uses(code: CodeType) -> Uses:
         for at, step in enumerate(steps):
             if step.opname == "IMPORT_NAME":
                 found.imports.add(("." * steps[at - 2].argval + step.argval, steps[at - 1].argval or ()))
+            elif step.opname in ("STORE_GLOBAL", "STORE_DEREF"):
+                found.assigned.add(step.argval)
             elif step.opname in _LOADS:
                 if "DEREF" not in step.opname:
                     found.globals.add(step.argval)

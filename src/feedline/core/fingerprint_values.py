@@ -6,10 +6,8 @@ import builtins
 import contextlib
 import copyreg
 import functools
-import hashlib
 import importlib
 import importlib.util
-import io
 import logging
 import re
 import sys
@@ -18,15 +16,14 @@ import types
 import weakref
 from collections import ChainMap, Counter, defaultdict, deque
 from collections.abc import Iterable
+from dataclasses import dataclass
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-
 from feedline.core.block import Columns, Items
 from feedline.core.errors import FeedlineError
+from feedline.core.fingerprint_arrays import array_contents, sha256
 from feedline.core.fingerprint_code import is_feedline, library, library_of, uses, wording
 
 _SCALARS = frozenset([type(None), type(...), bool, int, float, complex, str])
@@ -47,12 +44,27 @@ def own_state(instance: object) -> dict[str, Any]:
     return {name: vars(instance)[name] for name in names}
 
 
+@dataclass
+class Binding:
+    """A name that a user's function reads, and the value that it had when the function was digested."""
+
+    function: types.FunctionType
+    name: str
+    value: Any
+
+    def present_value(self) -> Any:
+        cells = _cells(self.function)
+        return (cells if self.name in cells else self.function.__globals__).get(self.name, _UNBOUND)
+
+
 class Hasher:
     """Digests one value, which errors call `name`. `variables` then has a digest for each name that its code uses."""
 
     def __init__(self, name: str) -> None:
         self.variables: dict[str, str] = {}
         self._name = name
+        self._bindings: list[Binding] = []
+        self._assigned: set[str] = set()
         self._seen: ChainMap[int, tuple[bytes, Any]] = ChainMap()
         self._open = 0
         self._trail: list[str] = []
@@ -69,6 +81,10 @@ class Hasher:
                 f"Cannot tell from one run to the next whether {self._name}{through} has changed ({error}). "
                 'Pass version="1", and change it yourself whenever the results would.'
             ) from error
+
+    def bindings(self) -> list[Binding]:
+        """The names that the digested code reads and never assigns."""
+        return [binding for binding in self._bindings if binding.name not in self._assigned]
 
     def contents(self, value: Any) -> Any:
         """Simpler values that say all that matters of this one."""
@@ -96,7 +112,7 @@ class Hasher:
             return None
         if isinstance(value, Columns | Items):
             return value.data if isinstance(value, Columns) else value.values
-        if (data := _array_contents(value)) is not None:
+        if (data := array_contents(value)) is not None:
             return data
         if is_feedline(type(value)) and hasattr(value, "__dict__") and type(value).__reduce__ is object.__reduce__:
             return own_state(value)
@@ -105,22 +121,22 @@ class Hasher:
     def _digest(self, value: Any) -> bytes:
         kind = type(value)
         if kind in _SCALARS:
-            return _hash(ascii(value).encode())
+            return sha256(ascii(value).encode())
         if kind in (bytes, bytearray, memoryview):
-            return _hash(kind.__name__.encode(), value)
+            return sha256(kind.__name__.encode(), value)
         if known := self._seen.get(id(value)):
             return known[0]
         # A cycle is named by the depth at which it began. The value is kept, so that its id is not used again.
         self._open += 1
-        self._seen[id(value)] = _hash(b"cycle %d" % self._open), value
+        self._seen[id(value)] = sha256(b"cycle %d" % self._open), value
         if kind in (list, tuple):
-            result = _hash(kind.__name__.encode(), self._sequence(value))
+            result = sha256(kind.__name__.encode(), self._sequence(value))
         elif kind is dict:
-            result = _hash(b"dict", self._sequence(value), self._sequence(value.values()))
+            result = sha256(b"dict", self._sequence(value), self._sequence(value.values()))
         elif isinstance(value, set | frozenset):
-            result = _hash(self._digest(kind), self._set(value), self._digest(getattr(value, "__dict__", None)))
+            result = sha256(self._digest(kind), self._set(value), self._digest(getattr(value, "__dict__", None)))
         else:
-            result = _hash(
+            result = sha256(
                 b"class" if isinstance(value, type) else self._digest(kind), self._digest(self.contents(value))
             )
         self._open -= 1
@@ -130,8 +146,8 @@ class Hasher:
     def _sequence(self, values: Iterable[Any]) -> bytes:
         values = list(values)
         if _SCALARS.issuperset(map(type, values)):
-            return _hash(ascii(values).encode())
-        return _hash(b"members", *map(self._digest, values))
+            return sha256(ascii(values).encode())
+        return sha256(b"members", *map(self._digest, values))
 
     def _set(self, values: Iterable[Any]) -> bytes:
         """A set's order differs by process, so no member may leave a trace that the next one finds."""
@@ -142,12 +158,12 @@ class Hasher:
             self._seen, self._unordered = seen.new_child(), True
             digests.append(self._digest(value))
         self._seen, self._unordered = seen, unordered
-        return _hash(b"set", *sorted(digests))
+        return sha256(b"set", *sorted(digests))
 
     def _function(self, function: types.FunctionType) -> Any:
         code, scope = function.__code__, function.__globals__
         own = [code, function.__defaults__, function.__kwdefaults__]
-        cells = dict(zip(code.co_freevars, map(_cell_value, function.__closure__ or ())))
+        cells = _cells(function)
         if installed := library(scope.get("__name__") or "", scope.get("__file__")):
             if library_of(function.__module__) and _is_importable(function):
                 return [installed, function.__qualname__, code]
@@ -157,6 +173,8 @@ class Hasher:
         for name in ("globals", "eval", "exec", "__import__"):
             if name in used.globals and scope.get(name, getattr(builtins, name)) is getattr(builtins, name):
                 raise TypeError(f"{function.__name__} calls {name}()")
+        self._bindings += [Binding(function, name, value) for name, value in found.items() if name in used.read]
+        self._assigned |= used.assigned
         variables = {}
         for name, value in sorted(found.items()):
             self._trail.append(name)
@@ -172,7 +190,9 @@ class Hasher:
         return [own, variables, imports, vars(function)]
 
     def _class(self, kind: type) -> Any:
-        installed = library_of(kind.__module__)
+        # A class that exec() or type() made bears the name of one of these modules without being theirs.
+        stray = kind.__module__ in ("builtins", "types", "abc") and not _is_importable(kind)
+        installed = None if stray else library_of(kind.__module__)
         if installed or kind.__flags__ & _COMPILED_TYPE:
             return [installed, kind.__qualname__]
         members = {name: value for name, value in sorted(vars(kind).items()) if not _CLASS_BOOKKEEPING.fullmatch(name)}
@@ -215,11 +235,8 @@ class Hasher:
         return [self._module(sys.modules[each], everything) for each in (name, top)]
 
 
-def _hash(*parts: Any) -> bytes:
-    state = hashlib.sha256()
-    for part in parts:
-        state.update(part)
-    return state.digest()
+def _cells(function: types.FunctionType) -> dict[str, Any]:
+    return dict(zip(function.__code__.co_freevars, map(_cell_value, function.__closure__ or ())))
 
 
 def _cell_value(cell: types.CellType) -> Any:
@@ -228,7 +245,7 @@ def _cell_value(cell: types.CellType) -> Any:
     return _UNBOUND
 
 
-def _is_importable(function: types.FunctionType) -> bool:
+def _is_importable(function: types.FunctionType | type) -> bool:
     found: Any = sys.modules.get(function.__module__)
     for name in function.__qualname__.split("."):
         found = getattr(found, name, None)
@@ -247,35 +264,3 @@ def _reduced(value: Any) -> Any:
     if isinstance(state, dict):
         state = {name: member for name, member in state.items() if not str(name).startswith("_once_")}
     return [build, arguments, state, list(items or ()), list(pairs or ())]
-
-
-class _HashingFile(io.RawIOBase):
-    def __init__(self) -> None:
-        self.state = hashlib.sha256()
-
-    def write(self, data: Any) -> int:
-        self.state.update(data)
-        return len(data)
-
-    def writable(self) -> bool:
-        return True
-
-
-def _array_contents(value: Any) -> Any:
-    """The contents of NumPy's, Arrow's and torch's containers, or None for anything else."""
-    if type(value) in (np.ndarray, np.memmap):
-        flat = np.ascontiguousarray(value).reshape(-1)
-        return [repr(value.dtype), value.shape, flat.tolist() if value.dtype.hasobject else _hash(flat.view(np.uint8))]
-    if isinstance(value, pa.Array | pa.ChunkedArray):
-        return pa.table({"values": value})
-    if isinstance(value, pa.Table | pa.RecordBatch):
-        with pa.ipc.new_stream(file := _HashingFile(), value.schema) as writer:
-            writer.write(value)
-        return file.state.digest()
-    if isinstance(value, pa.Buffer):
-        return _hash(value)
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(value, torch.Tensor) and not value.is_quantized:
-        flat = value.detach().cpu().to_dense().resolve_conj().contiguous().reshape(-1)
-        return [str(value.dtype), tuple(value.shape), _hash(flat.view(torch.uint8).numpy()) if len(flat) else None]
-    return None

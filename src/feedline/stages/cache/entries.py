@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from feedline.core.digest import digest
-from feedline.core.fingerprint import differences, fingerprint
+from feedline.core.fingerprint import Fingerprint, differences, fingerprint
 from feedline.core.fingerprint_code import library_of
 from feedline.core.once import ProcessLock
 from feedline.core.recipe import Recipe
@@ -30,10 +30,10 @@ class Entry:
         self.key = self._present_key()
         self._settled, self._lock = False, ProcessLock()
 
-    def store(self, key: dict[str, str]) -> Store:
+    def store(self, key: Fingerprint) -> Store:
         return Store(self.path / f"_feedline-{digest([files.FORMAT_VERSION, key])}")
 
-    def key_to_fill(self, settle: bool) -> dict[str, str]:
+    def key_to_fill(self, settle: bool) -> Fingerprint:
         """The key for rows that are computed from now on: what the functions use may have changed since `key`."""
         with self._lock:
             key = self.key if self._settled else self._present_key()
@@ -41,15 +41,17 @@ class Entry:
                 self.key, self._settled = key, True
             return key
 
-    def why_missed(self, key: dict[str, str]) -> str:
+    def why_missed(self, key: Fingerprint) -> str:
         """How the key differs from the most alike of those in the folder."""
         stored: list[Any] = [files.read_record(folder / KEY) for folder in _entries(self.path)]
         reasons = min((differences(other, key) for other in stored if other), key=len, default=[])
         more = [f"and {len(reasons) - _REASONS_SHOWN} more"] if len(reasons) > _REASONS_SHOWN else []
         return "; ".join(reasons[:_REASONS_SHOWN] + more) or "nothing is stored yet"
 
-    def _present_key(self) -> dict[str, str]:
-        return fingerprint(self._recipe, self._version) | {"Feedline's release": digest(library_of("feedline"))}
+    def _present_key(self) -> Fingerprint:
+        key = fingerprint(self._recipe, self._version)
+        key["Feedline's release"] = digest(library_of("feedline"))
+        return key
 
 
 def clear(path: Path, keep: Collection[str]) -> int:

@@ -12,6 +12,8 @@ import pyarrow as pa
 
 from feedline.core import columns
 from feedline.core.derived import blockwise
+from feedline.core.errors import FeedlineError
+from feedline.core.fingerprint import Fingerprint
 from feedline.core.once import once
 from feedline.core.recipe import Recipe
 from feedline.core.source import Split
@@ -44,7 +46,7 @@ class Manifest:
 class Layout(ABC):
     """Cuts a recipe's rows into blocks, and computes those that the store lacks. A split's key is its number."""
 
-    def __init__(self, recipe: Recipe, store: Store, key: dict[str, str]) -> None:
+    def __init__(self, recipe: Recipe, store: Store, key: Fingerprint) -> None:
         self.written, self.store, self.key = recipe, store, key
 
     @abstractmethod
@@ -90,6 +92,11 @@ class Layout(ABC):
         return None if content is None else Manifest.from_json(content)
 
     def write(self, name: str, table: pa.Table, label: Label) -> None:
+        if variable := self.key.reassigned():
+            raise FeedlineError(
+                f"{variable}, which a function before cache() uses, has changed since that cache began to fill, so "
+                "new rows would not match the stored ones. Call cache() again."
+            )
         self.store.write(name, table, label, self.written.options.memory)
 
     def common_schema(self, schemas: Sequence[pa.Schema]) -> pa.Schema:

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from feedline.core import columns
 from feedline.core.errors import DataError
+from feedline.core.fingerprint import Fingerprint
 from feedline.core.pipeline import Pipeline, Run
 from feedline.core.progress import progress
 from feedline.core.recipe import Recipe
@@ -28,7 +29,7 @@ _BLOCK_ROWS = 1 << 16
 class Series(Layout):
     """A source that is not `repeatable` may give other rows next time, so no second pass may patch up its first."""
 
-    def __init__(self, recipe: Recipe, store: Store, key: dict[str, str], repeatable: bool) -> None:
+    def __init__(self, recipe: Recipe, store: Store, key: Fingerprint, repeatable: bool) -> None:
         super().__init__(recipe, store, key)
         self._repeatable = repeatable
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 from feedline.core import columns
 from feedline.core.derived import Replay
 from feedline.core.errors import FeedlineError, SchemaError
+from feedline.core.fingerprint import Fingerprint
 from feedline.core.once import once
 from feedline.core.recipe import Derived, Options, Origin, Recipe
 from feedline.core.source import Skipped, Source, Split
@@ -106,7 +107,7 @@ class Cache(Derived):
     def choose(self, settle: bool) -> Layout:
         """A whole entry under the key that `cache()` took, or else the one that the functions would now fill."""
         if isinstance(home := self._home, TemporaryStore):
-            return self._laid_out(home, {})
+            return self._laid_out(home, Fingerprint())
         layout = self._laid_out(home.store(home.key), home.key)
         if (manifest := layout.stored_manifest()) and layout.filled(manifest) == 1:
             return layout
@@ -117,7 +118,7 @@ class Cache(Derived):
     def _layout(self) -> Layout:
         return self.choose(settle=True)
 
-    def _laid_out(self, store: Store, key: dict[str, str]) -> Layout:
+    def _laid_out(self, store: Store, key: Fingerprint) -> Layout:
         repeatable = _is_repeatable(self._recipe)
         if repeatable and self._recipe.known_counts:
             return Mirror(self._recipe, store, key)
@@ -164,7 +165,5 @@ def _random_step(recipe: Recipe) -> str | None:
 
 def _is_repeatable(recipe: Recipe) -> bool:
     """Whether a second pass over part of the recipe is sure to give the rows of the first."""
-    for each in _ancestry(recipe):
-        if isinstance(each.source, Derived) and each.source.origin().kept:
-            return True
-    return not each.source.local_only and type(each.source).open is Source.open
+    *_, first = _ancestry(recipe)
+    return not first.source.local_only and type(first.source).open is Source.open
