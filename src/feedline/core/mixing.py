@@ -35,7 +35,7 @@ class _Dealt(Columns):
 
     @cached_property
     def flat(self) -> _Flat:
-        found = {number: spot for number, column in enumerate(self.data.columns) if (spot := _locate(column.chunk(0)))}
+        found = {number: spot for number, column in enumerate(self.data.columns) if (spot := locate(column.chunk(0)))}
         spots = np.array(list(found.values()), np.uint64).reshape(-1, 2)
         return _Flat(list(found), spots[:, 0].copy(), spots[:, 1].copy())
 
@@ -96,7 +96,7 @@ def _move(runs: Sequence[_Dealt], ranges: Sequence[tuple[int, int]], places: Pla
     native.scatter(np.array([target.address for target in targets], np.uint64), sources, stops - starts, widths, places)
 
     types = schema.types
-    moved = {number: _wrap(types[number], len(places), target) for number, target in zip(numbers, targets)}
+    moved = {number: wrap(types[number], len(places), target) for number, target in zip(numbers, targets)}
     if len(moved) < len(types):
         order = pa.array(_inverse(places))
         for number in set(range(len(types))) - set(moved):
@@ -111,7 +111,7 @@ def _inverse(places: Places) -> Places:
     return order
 
 
-def _locate(array: pa.Array) -> tuple[int, int] | None:
+def locate(array: pa.Array) -> tuple[int, int] | None:
     """The bytes per row and the address of an array that is one run of values without nulls."""
     type_ = array.type
     if array.null_count or not len(array):
@@ -120,18 +120,18 @@ def _locate(array: pa.Array) -> tuple[int, int] | None:
         width = type_.bit_width // 8
         return width, array.buffers()[1].address + array.offset * width
     if isinstance(type_, pa.BaseExtensionType):
-        return _locate(array.storage)
-    if pa.types.is_fixed_size_list(type_) and (spot := _locate(array.flatten())):
+        return locate(array.storage)
+    if pa.types.is_fixed_size_list(type_) and (spot := locate(array.flatten())):
         return spot[0] * type_.list_size, spot[1]
     return None
 
 
-def _wrap(type_: pa.DataType, rows: int, values: pa.Buffer) -> pa.Array:
+def wrap(type_: pa.DataType, rows: int, values: pa.Buffer) -> pa.Array:
     if type_.id in _PLAIN:
         return pa.Array.from_buffers(type_, rows, [None, values], 0)
     if isinstance(type_, pa.BaseExtensionType):
-        return pa.ExtensionArray.from_storage(type_, _wrap(type_.storage_type, rows, values))
-    child = _wrap(type_.value_type, rows * type_.list_size, values)
+        return pa.ExtensionArray.from_storage(type_, wrap(type_.storage_type, rows, values))
+    child = wrap(type_.value_type, rows * type_.list_size, values)
     return pa.Array.from_buffers(type_, rows, [None], 0, children=[child])
 
 
@@ -141,7 +141,7 @@ def _take(chunks: Sequence[pa.Array], order: pa.Array) -> pa.Array:
         return _take([chunk.cast(pa.large_binary()) for chunk in chunks], order).cast(type_)
     array = chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
     is_list = pa.types.is_list(type_) or pa.types.is_large_list(type_)
-    if not is_list or array.null_count or not (spot := _locate(array.values)):
+    if not is_list or array.null_count or not (spot := locate(array.values)):
         return array.take(order)
     # Arrow takes a list value by value. Seen as bytes, each row is one copy.
     width, address = spot
@@ -151,7 +151,7 @@ def _take(chunks: Sequence[pa.Array], order: pa.Array) -> pa.Array:
         pa.Array.from_buffers(pa.large_binary(), len(array), [None, offsets, values]).take(order).buffers()
     )
     ends = (np.frombuffer(offsets, np.int64, len(order) + 1) // width).astype(array.offsets.type.to_pandas_dtype())
-    child = _wrap(type_.value_type, int(ends[-1]), values)
+    child = wrap(type_.value_type, int(ends[-1]), values)
     return pa.Array.from_buffers(type_, len(order), [None, pa.py_buffer(ends)], 0, children=[child])
 
 

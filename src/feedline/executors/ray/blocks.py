@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -24,6 +25,7 @@ class Stored:
     """One task's blocks, as one object. Python rows are packed in runs, so that a slice unpickles little else."""
 
     def __init__(self, blocks: Sequence[Block]) -> None:
+        self.key = uuid.uuid4().int
         self.rows = [block.rows for block in blocks]
         self.blocks = [_packed_runs(block) for block in blocks]
 

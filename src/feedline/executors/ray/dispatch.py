@@ -93,7 +93,6 @@ class Dispatcher:
         if not self._unfinished():
             self._progressed = time.monotonic()
         self._waiting.append(task)  # so that it is failed with the rest if Ray has gone
-        self._require_session()
         while self._resident and len(self._actors) < self._workers:
             self._start_actor()
         if task.lane is not None:
@@ -110,9 +109,13 @@ class Dispatcher:
     def close(self) -> None:
         self.abandon()
         self._closed, actors, self._actors = True, self._actors, []
-        self._running = {running for running in self._running if running.actor is None}
-        for actor in actors if cluster.session() == self._session else ():
-            ray.kill(actor.handle)
+        on_actors = {running for running in self._running if running.actor}
+        self._running -= on_actors
+        if cluster.session() == self._session:
+            for running in on_actors:
+                ray.cancel(running.receipt)  # or Ray would log that it tries them again
+            for actor in actors:
+                ray.kill(actor.handle)
 
     def _drain(self) -> list[Task]:
         tasks = [running.task for running in self._running]
@@ -139,10 +142,12 @@ class Dispatcher:
             raise FeedlineError(f"Ray was shut down under {self._name}. Call close() on its loader, then start anew.")
 
     def _start_actor(self) -> _Actor:
+        self._require_session()
         handle = worker.RESIDENT.options(num_gpus=self._num_gpus).remote()
         actor = _Actor(handle, handle.run.options(num_returns=2))
         self._actors.append(actor)
-        handle.start.remote().future().add_done_callback(lambda _: self.post(setattr, actor, "started", True))
+        started = handle.start.options(max_task_retries=0).remote().future()
+        started.add_done_callback(lambda _: self.post(setattr, actor, "started", True))
         return actor
 
     def _actor_for(self, lane: int) -> _Actor:

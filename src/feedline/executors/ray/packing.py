@@ -16,6 +16,7 @@ from ray import cloudpickle
 
 from feedline.core.errors import FeedlineError
 from feedline.core.sizes import KIB
+from feedline.executors.ray.tables import reduce_table
 
 _OUT_OF_BAND_SIZE = 32 * KIB
 
@@ -81,32 +82,12 @@ class Shipped:
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if type(value) is pa.Table:
-            return _reduce_table(value)
+            return reduce_table(value)
         if isinstance(value, type | types.FunctionType):
             _send_by_value_if_unimportable(value.__module__)
         elif (torch := sys.modules.get("torch")) and type(value) is getattr(torch, "Tensor", None):
             return _reduce_tensor(value, torch)
         return super().reducer_override(value)
-
-
-def _reduce_table(table: pa.Table) -> Any:
-    """Arrow's stream format writes only a slice's own rows, and is read back in one call however wide the table."""
-    if any(isinstance(type_, pa.ExtensionType) for type_ in table.schema.types):  # the reader may not know the class
-        return table.__reduce__()
-    sizer = pa.MockOutputStream()
-    _write(table, sizer)
-    stream = pa.allocate_buffer(sizer.size())
-    _write(table, pa.FixedSizeBufferWriter(stream))
-    return _read_table, (pickle.PickleBuffer(memoryview(stream).toreadonly()),)
-
-
-def _write(table: pa.Table, sink: pa.NativeFile) -> None:
-    with pa.ipc.new_stream(sink, table.schema, options=pa.ipc.IpcWriteOptions(use_threads=False)) as writer:
-        writer.write_table(table)
-
-
-def _read_table(stream: Any) -> pa.Table:
-    return pa.ipc.open_stream(pa.py_buffer(stream), options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
 
 
 def _reduce_tensor(tensor: Any, torch: Any) -> Any:

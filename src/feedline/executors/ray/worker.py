@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import ray
 
+from feedline.core.block import Block, Columns
 from feedline.core.errors import FeedlineError
 from feedline.core.executor import Outcome, Worker
 from feedline.executors.ray.blocks import Shape, Span, Stored
 from feedline.executors.ray.errors import RETRIES, Failure
 from feedline.executors.ray.packing import Packed, Shipped, pack
 
-_IDLE_SECONDS = 20.0
+_IDLE_JOB_SECONDS = 20.0
+_SWEEP_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -29,20 +33,21 @@ Result = tuple[Receipt, Stored] | tuple[Failure, Failure]
 
 
 class _Opened:
-    """The jobs that a process has opened. Nobody tells a shared process that one is over, so idle ones expire."""
+    """What a process keeps between tasks. Nobody tells a shared one that a job is over, so what lies idle expires."""
 
-    def __init__(self, expire: bool) -> None:
+    def __init__(self, job_seconds: float) -> None:
         self._workers: dict[str, tuple[Worker, float]] = {}
-        self._expire, self._sweeper = expire, threading.Thread(target=self._sweep, daemon=True)
+        self._pieces: dict[tuple[int, ...], Block] = {}
+        self._job_seconds, self._sweeper = job_seconds, threading.Thread(target=self._sweep, daemon=True)
 
-    def run(self, shipped: Shipped, order: Packed, inputs: tuple[Stored | Failure, ...]) -> Result:
-        if self._expire and not self._sweeper.is_alive():
+    def run(self, shipped: Shipped, order: Packed, inputs: Sequence[Stored | Failure]) -> Result:
+        if not self._sweeper.is_alive():
             self._sweeper.start()
         try:
             worker, _ = self._workers.pop(shipped.key, None) or (Worker(shipped.open()), 0)
             try:
                 argument, spans = order.open()
-                outcome = worker.run(list(map(Span.of, spans, inputs)), argument)
+                outcome = worker.run(self._blocks(spans, inputs), argument)
             finally:
                 self._workers[shipped.key] = worker, time.monotonic()
             return _result(shipped.name, outcome)
@@ -50,11 +55,21 @@ class _Opened:
             failure = Failure(error)
             return failure, failure
 
+    def _blocks(self, spans: Sequence[Span], inputs: Sequence[Stored | Failure]) -> list[Block]:
+        """Each slab of a window reads the same pieces, and opening a wide one costs as much as reading its share."""
+        if len(spans) < 2:
+            return list(map(Span.of, spans, inputs))
+        keys = [(getattr(stored, "key", 0), span.block, span.start, span.stop) for span, stored in zip(spans, inputs)]
+        blocks = [self._pieces.get(key) or span.of(stored) for key, span, stored in zip(keys, spans, inputs)]
+        self._pieces = {key: block for key, block in zip(keys, blocks) if isinstance(block, Columns)}
+        return blocks
+
     def _sweep(self) -> None:
         while True:
-            time.sleep(_IDLE_SECONDS / 4)
+            time.sleep(_SWEEP_SECONDS)
+            self._pieces = {}  # they pin the object store's memory
             for key, used in [(key, used) for key, (_, used) in self._workers.copy().items()]:
-                if used < time.monotonic() - _IDLE_SECONDS:
+                if used < time.monotonic() - self._job_seconds:
                     self._workers.pop(key, None)
 
 
@@ -66,7 +81,7 @@ def _result(name: str, outcome: Outcome) -> Result:
         raise FeedlineError(f"{name} returned something that cannot be pickled to leave its worker: {error}") from error
 
 
-_shared = _Opened(expire=True)
+_shared = _Opened(_IDLE_JOB_SECONDS)
 
 
 def run_task(shipped: Shipped, order: Packed, *inputs: Stored | Failure) -> Result:
@@ -81,7 +96,7 @@ class Resident:
     """An actor that keeps one job open: a model, or the cursors of some splits."""
 
     def __init__(self) -> None:
-        self._opened = _Opened(expire=False)
+        self._opened = _Opened(math.inf)
 
     def start(self) -> None:
         """Shows that the cluster had room for this actor."""
