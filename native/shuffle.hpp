@@ -7,6 +7,8 @@
 
 namespace feedline {
 
+constexpr size_t kPrefetchRows = 8;
+
 // SplitMix64.
 class Random {
  public:
@@ -62,6 +64,38 @@ inline void scatter(uint8_t* target, const uint8_t* source, const uint32_t* plac
     case 16: return scatter_fixed<16>(target, source, places, rows);
   }
   for (size_t row = 0; row < rows; ++row) std::memcpy(target + places[row] * width, source + row * width, width);
+}
+
+template <class T>
+void gather(T* __restrict target, const T* __restrict source, const uint32_t* order, size_t rows) {
+#pragma GCC unroll 8
+  for (size_t row = 0; row < rows; ++row) target[row] = source[order[row]];
+}
+
+// Rows of varying length, as Arrow holds strings and lists.
+template <class Offset>
+struct Ragged {
+  const Offset* offsets;
+  const uint8_t* values;
+  size_t rows;
+};
+
+template <class Offset>
+void scatter_ragged(Offset* offsets, uint8_t* values, const std::vector<Ragged<Offset>>& runs, const uint32_t* places,
+                    size_t rows, size_t width) {
+  const uint32_t* place = places;
+  offsets[0] = 0;
+  for (auto& run : runs)
+    for (size_t row = 0; row < run.rows; ++row) offsets[*place++ + 1] = run.offsets[row + 1] - run.offsets[row];
+  for (size_t row = 0; row < rows; ++row) offsets[row + 1] += offsets[row];
+  place = places;
+  for (auto& run : runs) {
+    for (size_t row = 0; row < run.rows; ++row, ++place) {
+      if (place + kPrefetchRows < places + rows) __builtin_prefetch(values + offsets[place[kPrefetchRows]] * width, 1);
+      if (size_t length = run.offsets[row + 1] - run.offsets[row])
+        std::memcpy(values + offsets[*place] * width, run.values + run.offsets[row] * width, length * width);
+    }
+  }
 }
 
 }  // namespace feedline

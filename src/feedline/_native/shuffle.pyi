@@ -13,6 +13,20 @@ def scatter(
     lengths: NDArray[np.uint64],
     widths: NDArray[np.uint64],
     places: NDArray[np.uint32],
+    random: bool,
     /,
 ) -> None:
     """Copy runs of rows to their places. `targets[column]` and `sources[run, column]` are trusted addresses."""
+
+def scatter_lists(
+    offsets: int,
+    values: int,
+    sources: NDArray[np.uint64],
+    lengths: NDArray[np.uint64],
+    width: int,
+    places: NDArray[np.uint32],
+    /,
+) -> None:
+    """The same for one column of strings or lists. `sources[run]` holds the addresses of its offsets and values."""
+
+scatter_large_lists = scatter_lists

@@ -50,7 +50,7 @@ def deal(block: Block, slabs: int, seed: int) -> tuple[Block, list[int]]:
     if isinstance(block, Items) or not block.table().num_columns:
         return _move_items(block, places), edges
     runs = [_Dealt(pa.Table.from_batches([batch])) for batch in block.table().to_batches() if batch.num_rows]
-    return _Dealt(_move(runs, [(0, run.rows) for run in runs], places), nbytes=block.nbytes), edges
+    return _Dealt(_move(runs, [(0, run.rows) for run in runs], places, random=False), nbytes=block.nbytes), edges
 
 
 def merge(pieces: Sequence[Block], ranges: Sequence[tuple[int, int]], seed: int) -> Block:
@@ -60,7 +60,7 @@ def merge(pieces: Sequence[Block], ranges: Sequence[tuple[int, int]], seed: int)
     size = sum(piece.nbytes * (stop - start) // piece.rows for piece, (start, stop) in zip(pieces, ranges))
     dealt = [piece for piece in pieces if isinstance(piece, _Dealt)]
     if len(dealt) == len(pieces) and all(piece.data.schema.equals(dealt[0].data.schema) for piece in dealt):
-        return Columns(_move(dealt, ranges, places), fresh=True, nbytes=size)
+        return Columns(_move(dealt, ranges, places, random=True), fresh=True, nbytes=size)
     joined = join_blocks([piece.slice(start, stop) for piece, (start, stop) in zip(pieces, ranges)])
     return _move_items(joined, places)
 
@@ -80,7 +80,7 @@ def _move_items(block: Block, places: Places) -> Block:
     return Columns(take(block.table(), order), fresh=True)
 
 
-def _move(runs: Sequence[_Dealt], ranges: Sequence[tuple[int, int]], places: Places) -> pa.Table:
+def _move(runs: Sequence[_Dealt], ranges: Sequence[tuple[int, int]], places: Places, random: bool) -> pa.Table:
     """The rows in `ranges`, each moved to its place."""
     schema, first = runs[0].data.schema, runs[0].flat
     if all(run.flat.numbers == first.numbers for run in runs):
@@ -93,16 +93,44 @@ def _move(runs: Sequence[_Dealt], ranges: Sequence[tuple[int, int]], places: Pla
     # A buffer per column, so that a user who keeps one column of a batch does not keep the others.
     targets = [pa.allocate_buffer(width * len(places)) for width in widths.tolist()]
     sources = np.stack(addresses) + starts[:, None] * widths
-    native.scatter(np.array([target.address for target in targets], np.uint64), sources, stops - starts, widths, places)
+    ends = np.array([target.address for target in targets], np.uint64)
+    native.scatter(ends, sources, stops - starts, widths, places, random)
 
     types = schema.types
     moved = {number: wrap(types[number], len(places), target) for number, target in zip(numbers, targets)}
-    if len(moved) < len(types):
-        order = pa.array(_inverse(places))
-        for number in set(range(len(types))) - set(moved):
-            chunks = [run.data.column(number).chunk(0)[start:stop] for run, (start, stop) in zip(runs, ranges)]
-            moved[number] = _take(chunks, order)
+    order = None
+    for number in set(range(len(types))) - set(moved):
+        chunks = [run.data.column(number).chunk(0)[start:stop] for run, (start, stop) in zip(runs, ranges)]
+        if (array := _move_ragged(chunks, places)) is None:
+            order = pa.array(_inverse(places)) if order is None else order
+            array = _take(chunks, order)
+        moved[number] = array
     return pa.Table.from_arrays([moved[number] for number in range(len(types))], schema=schema)
+
+
+def _move_ragged(chunks: Sequence[pa.Array], places: Places) -> pa.Array | None:
+    """Strings, bytes and lists of plain values, without nulls, in one copy."""
+    type_ = chunks[0].type
+    if type_.id not in _OFFSET_TYPES:
+        return None
+    offset_type, is_list, sources, total = _OFFSET_TYPES[type_.id], bool(type_.num_fields), [], 0
+    for chunk in chunks:
+        _, offsets, values, *_ = chunk.buffers()
+        spot = locate(chunk.values) if is_list else (1, values.address if values else 0)
+        if chunk.null_count or spot is None:
+            return None
+        edges = np.frombuffer(offsets, offset_type, len(chunk) + 1, chunk.offset * offset_type.itemsize)
+        sources.append((offsets.address + chunk.offset * offset_type.itemsize, spot[1]))
+        width, total = spot[0], total + int(edges[-1] - edges[0])
+    if total > np.iinfo(offset_type).max:
+        return None
+    offsets, values = pa.allocate_buffer((len(places) + 1) * offset_type.itemsize), pa.allocate_buffer(total * width)
+    scatter = native.scatter_lists if offset_type.itemsize == 4 else native.scatter_large_lists
+    lengths = np.array([len(chunk) for chunk in chunks], np.uint64)
+    scatter(offsets.address, values.address, np.array(sources, np.uint64), lengths, width, places)
+    if is_list:
+        return pa.Array.from_buffers(type_, len(places), [None, offsets], 0, 0, [wrap(type_.value_type, total, values)])
+    return pa.Array.from_buffers(type_, len(places), [None, offsets, values], 0)
 
 
 def _inverse(places: Places) -> Places:
@@ -162,3 +190,7 @@ _PLAIN = frozenset(
         *(pa.float16(), pa.float32(), pa.float64(), pa.date32(), pa.timestamp("s"), pa.duration("s")),
     )
 )
+_OFFSET_TYPES: dict[int, np.dtype[Any]] = {
+    **{type_.id: np.dtype(np.int32) for type_ in (pa.string(), pa.binary(), pa.list_(pa.int8()))},
+    **{type_.id: np.dtype(np.int64) for type_ in (pa.large_string(), pa.large_binary(), pa.large_list(pa.int8()))},
+}
