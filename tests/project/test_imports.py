@@ -1,0 +1,49 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+PACKAGE = Path(__file__).parents[2] / "src" / "feedline"
+
+# A module may import its own package and those on lower levels.
+LEVELS = [
+    {"_native"},
+    {"core"},
+    {"formats", "stages", "executors", "feed"},
+    {"adapters"},
+    {"dataset"},
+    {"readers", "preprocessing"},
+    {"__init__"},
+    {"cli"},
+    {"__main__"},
+]
+LEVEL = {part: number for number, parts in enumerate(LEVELS) for part in parts}
+
+
+def imports():
+    for path in PACKAGE.rglob("*.py"):
+        part = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from ((path, part, alias.name.split(".")) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                assert not node.level, f"{path} has a relative import"
+                yield from ((path, part, [*node.module.split("."), alias.name]) for alias in node.names)
+
+
+def test_imports_point_down_only():
+    upward = []
+    for path, part, (top, *rest) in imports():
+        target = rest[0] if rest and rest[0] in LEVEL else "__init__"
+        if top == "feedline" and target != part and LEVEL[target] >= LEVEL[part]:
+            upward.append(f"{path.relative_to(PACKAGE)} imports {target}")
+    assert upward == []
+
+
+def test_only_adapters_import_frameworks():
+    assert {part for _, part, (top, *_) in imports() if top in ("torch", "tensorflow", "keras")} == {"adapters"}
+
+
+def test_importing_feedline_loads_no_optional_package():
+    script = "import sys, feedline; print(*sorted({'torch', 'tensorflow', 'ray', 'pandas', 'PIL'} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout.strip() == b""

@@ -1,0 +1,61 @@
+"""The code in the docs and the examples runs, and the docs' links lead somewhere."""
+
+import inspect
+import os
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import feedline as fl
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+RUNNABLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def named(path):
+    return str(path.relative_to(ROOT))
+
+
+def run(script, folder):
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run([sys.executable, script], cwd=folder, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return done.stdout
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if RUNNABLE.search(page.read_text())], ids=named)
+def test_a_pages_code_runs(page, tmp_path, monkeypatch):
+    script = tmp_path / "page.py"
+    script.write_text("\n".join(RUNNABLE.findall(page.read_text())))
+    if re.search(r'"ray"|tensorflow|keras|to_tf', script.read_text()):  # these would outlive the test
+        run(script, tmp_path)
+    else:
+        monkeypatch.chdir(tmp_path)
+        runpy.run_path(str(script), run_name="__main__")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=named)
+def test_a_pages_links_lead_to_files(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_api_page_names_everything_public():
+    methods = [name for owner in (fl.Dataset, fl.Loader) for name, _ in inspect.getmembers(owner) if name[0] != "_"]
+    page = (ROOT / "docs" / "api.md").read_text()
+    assert [name for name in [*fl.__all__, *methods] if not re.search(rf"[`.]{name}\b", page)] == []
+
+
+@pytest.mark.parametrize("script", sorted(set((ROOT / "examples").glob("*.py")) - {ROOT / "examples/demo.py"}), ids=named)
+def test_an_example_runs(script, tmp_path):
+    assert run(script, tmp_path)
+
+
+def test_the_demo_learns_from_parts_sorted_by_label(tmp_path):
+    accuracy = re.search(r"accuracy: ([\d.]+)%", run(ROOT / "examples" / "demo.py", tmp_path))
+    assert float(accuracy[1]) > 93
