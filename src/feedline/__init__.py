@@ -14,7 +14,9 @@ from feedline.feed.loader import Loader
 from feedline.formats.tfrecord import Feature
 from feedline.readers import (
     from_arrow,
+    from_dataloader,
     from_items,
+    from_iterable,
     from_ray,
     from_source,
     read_avro,
@@ -43,7 +45,9 @@ __all__ = [
     "Stats",
     "clear_cache",
     "from_arrow",
+    "from_dataloader",
     "from_items",
+    "from_iterable",
     "from_ray",
     "from_source",
     "read_avro",

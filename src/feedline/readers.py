@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ParamSpec
 
 from feedline.core.recipe import Recipe
@@ -11,6 +11,7 @@ from feedline.core.source import Source
 from feedline.dataset import Dataset
 from feedline.formats.avro import AvroSource
 from feedline.formats.csv import CsvSource
+from feedline.formats.iterables import IterableSource
 from feedline.formats.jsonl import JsonlSource
 from feedline.formats.keyvalue import KeyValueSource
 from feedline.formats.libsvm import LibsvmSource
@@ -60,6 +61,34 @@ def from_items(items: Iterable[Any]) -> Dataset:
     fl.from_items(paths).map(load_image)
     """
     return from_source(items_source(items))
+
+
+def from_dataloader(loader: Any, names: Sequence[str] | None = None, sharded: bool | None = None) -> Dataset:
+    """The batches of a PyTorch DataLoader, exactly as it yields them, with a new pass over it each epoch.
+
+    `names` label the members of a tuple or list, for `keep=` and for whatever needs columns. `sharded` says whether
+    it already gives each rank its own rows; a DistributedSampler is recognised without it.
+
+        batches = fl.from_dataloader(loader, names=["id", "image"])
+        batches.map_batches(Model, keep=["id"]).write_parquet("predictions/")
+    """
+    from feedline.adapters.torch.dataloader import DataLoaderSource
+
+    return from_source(DataLoaderSource(loader, names, sharded))
+
+
+def from_iterable(
+    factory: Callable[[], Iterable[Any]], rows: bool = False, names: Sequence[str] | None = None, sharded: bool = False
+) -> Dataset:
+    """What `factory()` yields, called anew each epoch. Each value is a batch or, with `rows=True`, one row.
+
+    Ranks divide the values among them, so all must get the same ones in the same order, unless `sharded` says that
+    each already gets its own. `names` label the members of a batch that is a tuple or list.
+
+        fl.from_iterable(lambda: pd.read_sql(query, connection, chunksize=10_000))
+        fl.from_iterable(read_events, rows=True)
+    """
+    return from_source(IterableSource(factory, rows, names, sharded))
 
 
 def from_ray(data: Any) -> Dataset:

@@ -100,6 +100,7 @@ class Batch(Block):
     """One batch exactly as a DataLoader or a user's function made it. It becomes columns only on demand.
 
     `names` label the members of a tuple. `kept` holds columns carried past a function whose result has no keys.
+    Unless `exact`, nothing tells how many rows it has, and `rows` is a guess of at least one.
     """
 
     def __init__(
@@ -111,7 +112,9 @@ class Batch(Block):
         rows: int | None = None,
     ) -> None:
         self.value, self.names, self.like, self.kept = value, names, like, kept or {}
-        self.rows = columns.batch_length(value, names) if rows is None else rows
+        rows = columns.evident_length(value, names) if rows is None else rows
+        self.exact = rows is not None
+        self.rows = max(columns.batch_length(value, names), 1) if rows is None else rows
         self._table: pa.Table | None = None
 
     @property

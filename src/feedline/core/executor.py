@@ -70,6 +70,9 @@ class Executor(ABC):
     remote: ClassVar[bool] = False
     """Whether jobs are pickled. Such pools are slow to start, and so are kept from one epoch to the next."""
 
+    start_backlog: ClassVar[int] = 0
+    """How many tasks may queue, within `memory`, so that a slow start does not hold back the steps before."""
+
     def __init__(self, job: Job, workers: int, num_gpus: float = 0) -> None:
         self.job, self.workers, self.num_gpus = job, workers, num_gpus
 

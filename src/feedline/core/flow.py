@@ -33,7 +33,7 @@ class Flow:
     """Runs tasks on one executor and gives their outcomes in the order of the tasks."""
 
     def __init__(self, executor: Executor, stats: StageStats, max_bytes: int, lookahead: bool) -> None:
-        self.executor, self._stats, self._max_bytes = executor, stats, max_bytes
+        self.executor, self.stats, self._max_bytes = executor, stats, max_bytes
         self._lookahead = lookahead and executor.concurrent
         self._feeders: list[Ahead[Any]] = []
         self._lock = threading.RLock()
@@ -42,6 +42,8 @@ class Flow:
 
     def map(self, tasks: Iterable[Task[T]], max_tasks: int | None = None) -> Iterator[tuple[T, Outcome]]:
         """Tasks are drawn on a thread of their own, so that the steps of a pipeline overlap."""
+        if self._lookahead and self.executor.start_backlog:
+            tasks = self._backlogged(tasks)
         started: Iterator[tuple[T, int, Future[Outcome]]] = map(self._start, self._timed(tasks))
         if self._lookahead:
             with self._lock:
@@ -68,10 +70,18 @@ class Flow:
             feeder.close()
         self.executor.abandon()
 
+    def _backlogged(self, tasks: Iterable[Task[T]]) -> Iterator[Task[T]]:
+        """Lets the steps before this one run on while its workers start."""
+        with self._lock:
+            self._check_open()
+            backlog = Ahead("backlog", tasks, lambda task: task.size, self.executor.start_backlog, self._max_bytes // 2)
+            self._feeders.append(backlog)
+        return backlog
+
     def _timed(self, tasks: Iterable[Task[T]]) -> Iterator[Task[T]]:
         since = time.perf_counter()
         for task in tasks:
-            self._stats.waiting_seconds += time.perf_counter() - since
+            self.stats.waiting_seconds += time.perf_counter() - since
             yield task
             del task  # it may hold a whole window
             since = time.perf_counter()
@@ -88,7 +98,7 @@ class Flow:
             outcome = future.result()
         except CancelledError:
             raise Stopped from None
-        self._stats.record(outcome)
+        self.stats.record(outcome)
         self._latest_size = sum(block.nbytes for block in outcome.blocks)
         return tag, outcome
 

@@ -47,9 +47,7 @@ class Pipeline:
         self.recipe, self.lookahead = recipe, lookahead
         self.pools = pools.Pools()
         for stage in recipe.stages:
-            if stage.pool is not None:
-                choice = pools.for_function(stage.pool, recipe.options)
-                executor_named(choice.executor).check(stage.describe(), choice.workers, choice.num_gpus)
+            pools.check(stage, recipe.options)
 
     @once
     def steps(self) -> Steps:
@@ -102,6 +100,10 @@ class Run:
         """These parcels after the steps of a blockwise recipe. No task mixes two groups; each is counted from 0."""
         steps = [step for step in self.pipeline.steps().after if isinstance(step, Step)]
         return self._through([(step, self._step_flow(step)) for step in steps], parcels)
+
+    def source(self) -> Source:
+        """The source as it is opened for this epoch."""
+        return self._opened()[0].source
 
     def own(self, resource: C) -> C:
         """Close this too when the run is closed."""
@@ -174,7 +176,9 @@ class Run:
                 source.prepare()
             return ReadJob(source, self.pipeline.steps().on_read)
 
-        return self._flow(ReadJob.name, job, choice, max_bytes, reusable=source is self._recipe.source)
+        flow = self._flow(ReadJob.name, job, choice, max_bytes, reusable=source is self._recipe.source)
+        flow.stats.is_stream = self._opened()[0].is_stream
+        return flow
 
     def _step_flow(self, step: Step) -> Flow:
         steps, pool = self.pipeline.steps(), step.stages[0].pool

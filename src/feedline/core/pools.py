@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from feedline.core.executor import Executor, Job, executor_named
 from feedline.core.recipe import Options
 from feedline.core.source import Source
-from feedline.core.stage import Pool
+from feedline.core.stage import Pool, Stage
 
 _REMOTE_READERS = 8
 
@@ -29,6 +29,13 @@ def for_function(pool: Pool, options: Options) -> Choice:
     executor = executor_named(name)
     workers = pool.workers or options.workers or (1 if pool.stateful or pool.num_gpus else executor.capacity())
     return Choice(name, workers if executor.concurrent else 1, pool.num_gpus, pool.stateful)
+
+
+def check(stage: Stage, options: Options) -> None:
+    """Refuse a stage whose GPUs cannot be had."""
+    if stage.pool is not None and stage.pool.num_gpus:
+        choice = for_function(stage.pool, options)
+        executor_named(choice.executor).check(stage.describe(), choice.workers, choice.num_gpus)
 
 
 def for_own_work(options: Options) -> Choice:

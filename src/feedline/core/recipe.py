@@ -126,6 +126,14 @@ class Derived(Source):
         """The same source, made with options that were chosen after it."""
         return self
 
+    def check_sharing(self) -> None:
+        if not (origin := self.origin()).kept:
+            origin.recipe.source.check_sharing()
+
+    def check_resuming(self) -> None:
+        if not (origin := self.origin()).kept:
+            origin.recipe.source.check_resuming()
+
     def note(self) -> str:
         """What `explain()` adds about the present state of things, such as why a cache missed."""
         return ""

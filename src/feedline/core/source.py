@@ -58,6 +58,9 @@ class Source(ABC):
     sharded: bool = False
     """Whether the source already gives each rank its own rows."""
 
+    batched: bool = False
+    """Whether it is one split of finished batches that it fetches ahead by itself, as a DataLoader is."""
+
     @abstractmethod
     def splits(self) -> Sequence[Split]:
         """Every split, in the data's own order. The same in every process."""
@@ -109,6 +112,12 @@ class Source(ABC):
 
     def prepare(self) -> None:  # noqa: B027
         """Do, before being pickled, the work that each receiving process would otherwise repeat."""
+
+    def check_sharing(self) -> None:  # noqa: B027
+        """Raise if ranks might read different rows from it, so that none can safely keep just its share."""
+
+    def check_resuming(self) -> None:  # noqa: B027
+        """Raise if reading an epoch again gives another order, so that a saved position in it means nothing."""
 
     def describe(self) -> str:
         """One line for `explain()` and errors. Never holds credentials."""

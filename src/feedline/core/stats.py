@@ -23,6 +23,7 @@ class StageStats:
     executor: str
     workers: int
     is_function: bool
+    is_stream: bool = False
     rows: int = 0
     busy_seconds: float = 0.0
     cpu_seconds: float = 0.0

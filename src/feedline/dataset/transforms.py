@@ -8,6 +8,7 @@ from typing import Any, Self, Unpack
 
 import pyarrow.compute as pc
 
+from feedline.core import pools
 from feedline.core.executor import executor_named
 from feedline.core.stage import Stage
 from feedline.dataset.base import Base
@@ -113,9 +114,12 @@ class Transforms(Base):
         )
 
     def _on_batches(self, stage: MapBatches) -> Self:
-        return type(self)((passing_on(self._recipe) if stage.takes_any_batch else self._recipe).then(stage))
+        return type(self)(passing_on(self._recipe) if stage.takes_any_batch else self._recipe)._then(stage)
 
     def _then(self, stage: Stage) -> Self:
+        # Otherwise with_options may yet choose the executor, or ray.init the cluster.
+        if stage.pool is not None and stage.pool.executor not in (None, "ray"):
+            pools.check(stage, self._recipe.options)
         return type(self)(self._recipe.then(stage))
 
 

@@ -6,4 +6,5 @@ from feedline.core.executor import register_executor
 
 register_executor("inline", lambda: import_module("feedline.executors.inline").InlineExecutor)
 register_executor("threads", lambda: import_module("feedline.executors.threads").ThreadExecutor)
+register_executor("processes", lambda: import_module("feedline.executors.processes").load())
 register_executor("ray", lambda: import_module("feedline.executors.ray").RayExecutor)

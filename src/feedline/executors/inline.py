@@ -5,7 +5,8 @@ from concurrent.futures import Future
 from typing import Any
 
 from feedline.core.block import Block
-from feedline.core.executor import Executor, Job, Outcome, Worker
+from feedline.core.executor import Executor, Job, Outcome
+from feedline.executors import gpus
 
 
 class InlineExecutor(Executor):
@@ -13,11 +14,16 @@ class InlineExecutor(Executor):
 
     def __init__(self, job: Job, workers: int, num_gpus: float = 0) -> None:
         super().__init__(job, 1, num_gpus)
-        self._worker = Worker(job)
+        self._lease = gpus.Lease(job.name, 1, num_gpus)
+        self._worker = self._lease.worker(job, 0)
 
     @classmethod
     def capacity(cls) -> int:
         return 1
+
+    @classmethod
+    def check(cls, name: str, workers: int, num_gpus: float) -> None:
+        gpus.check(name, workers, num_gpus)
 
     def submit(self, blocks: Sequence[Block], argument: Any, lane: int | None = None) -> Future[Outcome]:
         future: Future[Outcome] = Future()
@@ -28,4 +34,4 @@ class InlineExecutor(Executor):
         pass
 
     def close(self) -> None:
-        pass
+        self._lease.release()

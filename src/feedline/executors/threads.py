@@ -7,12 +7,14 @@ from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from feedline.core.block import Block
 from feedline.core.executor import Executor, Job, Outcome, Worker
 from feedline.core.parallel import cores
 from feedline.core.threads import Stopped, spawn, stop_signal
+from feedline.executors import gpus
 
 _MAX_DEFAULT_THREADS = 16
 
@@ -35,10 +37,15 @@ class ThreadExecutor(Executor):
         self._stop = threading.Event()
         self._threads = self._idle = 0
         self._closed = False
+        self._lease = gpus.Lease(job.name, workers, num_gpus)
 
     @classmethod
     def capacity(cls) -> int:
         return min(cores(), _MAX_DEFAULT_THREADS)
+
+    @classmethod
+    def check(cls, name: str, workers: int, num_gpus: float) -> None:
+        gpus.check(name, workers, num_gpus)
 
     def submit(self, blocks: Sequence[Block], argument: Any, lane: int | None = None) -> Future[Outcome]:
         task = _Task(blocks, argument, lane, Future(), self._stop)
@@ -53,8 +60,8 @@ class ThreadExecutor(Executor):
                 self._ready.append(task)
                 self._changed.notify()
                 if len(self._ready) > self._idle and self._threads < self.workers:
+                    spawn("worker", partial(self._serve, self._threads), self)
                     self._threads += 1
-                    spawn("worker", self._serve, self)
         return task.future
 
     def abandon(self) -> None:
@@ -70,9 +77,10 @@ class ThreadExecutor(Executor):
             self._closed = True
             self.abandon()
             self._changed.notify_all()
+        self._lease.release()
 
-    def _serve(self) -> None:
-        worker = Worker(self.job)
+    def _serve(self, number: int) -> None:
+        worker = self._lease.worker(self.job, number)
         while task := self._next():
             self._run(worker, task)
             del task  # an idle thread must not keep a window alive

@@ -9,6 +9,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
+from feedline.core import pools
 from feedline.core.derived import shareable
 from feedline.core.errors import FeedlineError, StateError
 from feedline.core.executor import executor_named
@@ -21,7 +22,8 @@ from feedline.core.stats import Stats
 from feedline.core.steps import with_columns
 from feedline.core.threads import Ahead, Stopped
 from feedline.feed import schedule
-from feedline.feed.batching import Cut, Former, as_they_come, cut_batches
+from feedline.feed.batching import AsReturned, Cut, Former, as_they_come, cut_batches
+from feedline.feed.direct import direct_steps
 from feedline.feed.position import Position, from_state, summarise, to_state
 from feedline.feed.ranks import find_rank
 from feedline.feed.schedule import Schedule, Sharing
@@ -78,6 +80,8 @@ class Loader:
         self._used = self._loaded = False
         self._pipelines: dict[bool, Pipeline] = {}
         self._run: Run | None = None
+        for stage in recipe.stages:
+            pools.check(stage, recipe.options)
         self._set_finalizer()
 
     def __iter__(self) -> Iterator[Any]:
@@ -89,6 +93,8 @@ class Loader:
             return
         rank, sharing = self._sharing()
         position = self._position = self._moved(self._position, rank, sharing)
+        if position.rows:
+            self._recipe.source.check_resuming()
         run = self._run = Run(self._pipeline(sharing), position.epoch)
         with closing(run):
             try:
@@ -193,6 +199,8 @@ class Loader:
     def _pipeline(self, sharing: Sharing) -> Pipeline:
         in_shares = not self._counted and sharing.world_size > 1 and not self._recipe.source.sharded
         if in_shares not in self._pipelines:
+            if in_shares:
+                self._recipe.source.check_sharing()
             recipe = shareable(self._recipe) if in_shares else self._recipe
             self._pipelines[in_shares] = Pipeline(with_columns(recipe) if self._former.needs_columns else recipe)
         return self._pipelines[in_shares]
@@ -232,6 +240,17 @@ class Loader:
         return run.intervals(schedule.select(spans, plan.start, plan.stop)), plan
 
     def _steps(self, run: Run, position: Position, rank: int, sharing: Sharing) -> Iterator[Step]:
+        source = self._recipe.source
+        untouched = source.batched and not self._recipe.stages and isinstance(self._former, AsReturned)
+        if untouched and (source.sharded or sharing.world_size == 1):
+            steps = direct_steps(run, position.rows)
+        else:
+            steps = self._made_steps(run, position, rank, sharing)
+        if not self._counted and sharing.world_size > 1 and sharing.shard == "even":
+            steps = self._agreement(steps, run.stats, sharing.world_size)
+        return self._deliver(steps) if self._deliver else steps
+
+    def _made_steps(self, run: Run, position: Position, rank: int, sharing: Sharing) -> Iterator[Step]:
         parcels, plan = self._parcels(run, position, rank, sharing)
         if sharing.batch_size is None:
             cuts = as_they_come(parcels, self._former)
@@ -241,10 +260,7 @@ class Loader:
         if executor_named(options.executor).concurrent:
             max_bytes = min(options.memory // 16, 2 * BLOCK_SIZE)
             cuts = run.own(Ahead("batcher", cuts, lambda cut: cut.nbytes, _CUTS_AHEAD, max_bytes))
-        steps = _unpacked(cuts, run.stats)
-        if not self._counted and sharing.world_size > 1 and sharing.shard == "even":
-            steps = self._agreement(steps, run.stats, sharing.world_size)
-        return self._deliver(steps) if self._deliver else steps
+        return _unpacked(cuts, run.stats)
 
 
 def _unpacked(cuts: Iterable[Cut], stats: Stats) -> Iterator[Step]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Callable, Mapping
+import copy
+from collections import UserDict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,6 +13,8 @@ import pyarrow as pa
 
 from feedline.core import columns
 from feedline.core.block import Batch, Block, Columns, add_columns
+from feedline.core.columns import frames
+from feedline.core.columns.from_python import members_of
 from feedline.core.errors import SchemaError, StageError
 from feedline.core.recipe import Recipe
 from feedline.core.stage import Apply, Place
@@ -65,12 +68,9 @@ class MapBatches(Call):
             extra = () if self.seed is None else (next(self.generators(place)),)
             with self.blamed():
                 if isinstance(block, Batch) and self.takes_any_batch:
-                    made = self._on_batch(block, lambda batch: function(batch, *extra))
-                else:
-                    inputs = settled or columns.FunctionInput(batch_format, pa.table({}))
-                    made = self._on_table(block.table(), inputs, lambda batch: function(batch, *extra))
-                self._check_rows(block.rows, made.rows)
-            return made
+                    return self._on_batch(block, lambda batch: function(batch, *extra))
+                inputs = settled or columns.FunctionInput(batch_format, pa.table({}))
+                return self._on_table(block.table(), inputs, lambda batch: function(batch, *extra))
 
         return apply
 
@@ -82,35 +82,59 @@ class MapBatches(Call):
         result = call(batch)
         if result is None or (self.passes_on and not _holds_inputs(result, given)):
             carried = columns.FunctionInput("numpy", kept).give(kept)
-            return self._passed_on(result, carried, table.schema, None, len(table))
-        made = inputs.take(result, shown, given)
-        self._check_rows(len(table), len(made))
-        return Columns(add_columns(made, kept) if self.keep else made)
+            return self._passed_on(result, None, carried, table.schema, len(table))
+        made = columns.from_rows(result) if _is_rows(result, len(table)) else inputs.take(result, shown, given)
+        return self._as_columns(made, kept, len(table))
 
     def _on_batch(self, block: Batch, call: Callable[[Any], Any]) -> Block:
-        shown, kept = _set_aside(block, [name for name in self.keep if name not in block.kept])
+        shown, names, kept = _set_aside(block, [name for name in self.keep if name not in block.kept])
+        kept, rows = {**block.kept, **kept}, block.rows if _is_counted(block) else None
+        if kept and self.changes_rows:
+            raise StageError(
+                f"it may change the rows, so {list(kept)} could not be matched to them. Have the function with keep= "
+                "return a dict, which brings them into the batch."
+            )
         result = call(shown)
-        names = [name for name in block.names or () if name not in self.keep]
-        same_shape = isinstance(result, tuple | list) and isinstance(shown, tuple | list) and len(result) == len(names)
-        made = self._passed_on(result, {**block.kept, **kept}, block.like, names if same_shape else None, block.rows)
-        self._check_rows(block.rows, made.rows)
-        return made if self.passes_on else Columns(made.table())
+        if not (names and type(result) in (tuple, list) and len(result) == len(names)):
+            names = None
+        elif isinstance(result, list) and len(result) == rows != columns.evident_length(result, names):
+            names = None  # a value for each row, in a batch that happens to have as many rows as members
+        if self.passes_on or result is None:
+            return self._passed_on(result, names, kept, block.like, rows)
+        if not names and _is_rows(result, rows):
+            made = columns.from_rows(result, block.like)
+        else:
+            made = columns.from_batch(result, names, block.like)
+        return self._as_columns(made, columns.from_batch(kept, like=block.like) if kept else None, rows)
+
+    def _as_columns(self, made: pa.Table, kept: pa.Table | None, rows: int | None) -> Columns:
+        self._check_rows(rows, len(made))
+        if kept is None or not kept.num_columns:
+            return Columns(made)
+        self._check_rows(len(kept), len(made))
+        return Columns(add_columns(made, kept))
 
     def _passed_on(
-        self, result: Any, kept: dict[str, Any], like: pa.Schema | None, names: list[str] | None, rows: int
+        self, result: Any, names: Sequence[str] | None, kept: dict[str, Any], like: pa.Schema | None, rows: int | None
     ) -> Batch:
-        if result is None and not self.passes_on and not self.changes_rows:
+        """A result whose length cannot be told is trusted here, and checked where it becomes columns."""
+        if result is None and self.changes_rows:
+            return Batch(None, rows=0)
+        if result is None and not self.passes_on:
             raise StageError("it returned None. Return the batch; for side effects alone, end with run().")
-        if result is None:
-            return Batch(None, rows=0 if self.changes_rows else rows)
-        length = columns.batch_length(result, names)
+        length = rows if not names and _is_rows(result, rows) else columns.evident_length(result, names)
+        if length is not None:
+            self._check_rows(rows, length)
+        elif not self.changes_rows:
+            length = rows
         if kept and isinstance(result, Mapping):
             result, kept = {**kept, **result, **kept}, {}
         return Batch(result, names, like, kept, length)
 
-    def _check_rows(self, before: int, after: int) -> None:
-        if after != before and not self.changes_rows:
-            raise StageError(f"it was given {before:,} rows and returned {after:,}. If it may, pass changes_rows=True.")
+    def _check_rows(self, before: int | None, after: int) -> None:
+        if before not in (None, after) and not self.changes_rows:
+            remedy = "keep= needs a result for each row" if self.keep else "If it may, pass changes_rows=True"
+            raise StageError(f"it was given {before:,} rows and returned {after:,}. {remedy}.")
 
 
 def passing_on(recipe: Recipe) -> Recipe:
@@ -124,31 +148,58 @@ def _holds_inputs(result: Any, given: Any) -> bool:
     """Whether the result is NumPy columns, some of them the input's: only as a table do those keep their nulls."""
     if type(result) is not dict or not isinstance(given, dict):
         return False
-    untouched = [value is given.get(name) for name, value in result.items()]
-    return any(untouched) and all(
-        same or isinstance(value, np.ndarray) for same, value in zip(untouched, result.values())
-    )
+    added = [value for name, value in result.items() if name not in given or value is not given[name]]
+    return len(added) < len(result) and all(map(_is_column, added)) and columns.evident_length(result) is not None
 
 
-def _set_aside(block: Batch, keep: list[str]) -> tuple[Any, dict[str, Any]]:
-    """The batch without the members to keep, and those members."""
+def _is_column(value: Any) -> bool:
+    if not isinstance(value, np.ndarray) or not value.ndim:
+        return False
+    return value.dtype.kind in "biufMm" or all(isinstance(one, str | bytes | np.ndarray) for one in value.flat)
+
+
+def _is_rows(result: Any, rows: int | None) -> bool:
+    """Whether the result is a list with an array for each row, which could be mistaken for a list of columns."""
+    return isinstance(result, list) and len(result) == rows and any(getattr(one, "ndim", 0) for one in result)
+
+
+def _is_counted(block: Batch) -> bool:
+    """A source's list of like arrays may be columns, or the samples of a DataLoader that does not collate."""
+    value = block.value
+    if block.exact and not block.names and isinstance(value, list) and len(value) != block.rows:
+        return len({(getattr(one, "ndim", None), getattr(one, "dtype", None)) for one in value}) > 1 or len(value) == 1
+    return block.exact
+
+
+def _set_aside(block: Batch, keep: list[str]) -> tuple[Any, Sequence[str] | None, dict[str, Any]]:
+    """The batch without the members to keep, the names of what is left of a tuple, and those members."""
     value = block.value
     if not keep:
-        return value, {}
-    if isinstance(value, Mapping):
-        members = dict(value)
-    elif dataclasses.is_dataclass(value):
-        members = {member.name: getattr(value, member.name) for member in dataclasses.fields(value)}
-    elif isinstance(value, tuple | list) and (names := block.names or getattr(value, "_fields", None)):
-        members = dict(zip(names, value))
-    else:
+        return value, block.names, {}
+    if isinstance(value, pa.Table | pa.RecordBatch):
+        columns.require_columns(keep, value.column_names, "keep=")
+        return value.drop_columns(keep), None, {name: value[name] for name in keep}
+    if frames.is_frame(value):
+        columns.require_columns(keep, list(value.columns), "keep=")
+        return value.drop(columns=keep), None, {name: value[name] for name in keep}
+    named = members_of(value)
+    members = _labelled(value, block.names) if named is None else dict(named)
+    columns.require_columns(keep, list(members), "keep=")
+    kept = {name: members.pop(name) for name in keep}
+    if named is None:
+        return type(value)(members.values()), list(members), kept
+    if isinstance(value, UserDict):  # a tokenizer's output, whose methods the model may call
+        value = copy.copy(value)
+        value.data = members
+        return value, None, kept
+    return members if isinstance(value, Mapping) else value, None, kept  # a dataclass cannot lose a field
+
+
+def _labelled(value: Any, names: Sequence[str] | None) -> dict[str, Any]:
+    if type(value) not in (tuple, list) or not names:
         raise SchemaError(
             f"keep= needs named members, and a {type(value).__name__} has none. Pass names= to its source."
         )
-    columns.require_columns(keep, list(members), "keep=")
-    kept = {name: members.pop(name) for name in keep}
-    if isinstance(value, Mapping):
-        return members, kept
-    if type(value) in (tuple, list):
-        return type(value)(members.values()), kept
-    return value, kept  # a dataclass or a named tuple cannot lose a field
+    if len(names) != len(value):
+        raise SchemaError(f"A batch has {len(value)} members, but names= has {len(names)}.")
+    return dict(zip(names, value))

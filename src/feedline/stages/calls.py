@@ -44,6 +44,8 @@ class Function:
             raise ValueError(f"workers must be at least 1, not {self.workers}.")
         if self.num_gpus < 0:
             raise ValueError(f"num_gpus cannot be negative, as {self.num_gpus} is.")
+        if self.num_gpus > 1 and self.num_gpus % 1:
+            raise ValueError(f"num_gpus must be a whole number or a fraction below 1, not {self.num_gpus}.")
         if (self.init_args or self.init_kwargs) and not self.is_class:
             raise TypeError(f"init_args and init_kwargs are for a class with __call__, and {self.name} is not one.")
 

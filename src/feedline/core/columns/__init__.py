@@ -1,6 +1,6 @@
 """Conversions between Arrow columns and what users hold: rows, NumPy batches and data frames."""
 
-from feedline.core.columns.batches import batch_length, from_batch
+from feedline.core.columns.batches import batch_length, evident_length, from_batch
 from feedline.core.columns.casts import cast_column
 from feedline.core.columns.formatter import Formatter
 from feedline.core.columns.forms import Output
@@ -21,6 +21,7 @@ __all__ = [
     "cast_column",
     "concat",
     "conform",
+    "evident_length",
     "from_batch",
     "from_rows",
     "merge_schemas",

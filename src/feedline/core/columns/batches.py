@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -119,6 +119,32 @@ def batch_length(batch: Any, names: Sequence[str] | None = None) -> int:
     except Exception:  # a user's own class may raise anything
         return 1
     return 1 if length is None else length
+
+
+def evident_length(batch: Any, names: Sequence[str] | None = None) -> int | None:
+    """The rows in a batch, if all of it that has a length agrees on one."""
+    try:
+        if isinstance(batch, list | tuple) and not hasattr(batch, "_fields"):
+            lengths = _lengths(batch) if _holds_columns(batch, names) else {len(batch)}
+        else:
+            lengths = _lengths([batch])
+    except Exception:  # a user's own class may raise anything
+        return None
+    return lengths.pop() if len(lengths) == 1 else None
+
+
+def _lengths(values: Iterable[Any]) -> set[int]:
+    found: set[int] = set()
+    for value in values:
+        if type(value) is dict:
+            found |= _lengths(value.values())
+        elif (shape := getattr(value, "shape", None)) is not None and isinstance(shape, tuple):
+            found.update(shape[:1])
+        elif (members := members_of(value)) is not None:
+            found |= _lengths(members.values())
+        elif isinstance(value, list | tuple | range | pa.Array | pa.ChunkedArray) or hasattr(value, "__arrow_array__"):
+            found.add(len(value))
+    return found
 
 
 def _length(value: Any) -> int | None:

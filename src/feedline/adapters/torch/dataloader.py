@@ -1,0 +1,119 @@
+"""A user's own DataLoader as a source."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Sequence, Sized
+from itertools import repeat
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from torch.utils import data
+
+from feedline.core.block import Batch, Block
+from feedline.core.errors import FeedlineError, StateError
+from feedline.formats.iterables import Pass, Stream, member_names
+
+_RANDOM_SAMPLERS = (data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomSampler)
+_STEADY_SAMPLERS = (data.BatchSampler, data.SequentialSampler, data.DistributedSampler, list, tuple, range)
+
+_epochs_set: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
+_latest_passes: WeakKeyDictionary[Any, object] = WeakKeyDictionary()
+
+
+class DataLoaderSource(Stream):
+    batched = True
+
+    def __init__(self, loader: Any, names: Sequence[str] | None, sharded: bool | None) -> None:
+        if isinstance(loader, Iterator | data.Dataset) or not hasattr(loader, "__iter__"):
+            raise TypeError(
+                f"from_dataloader needs the DataLoader itself, which can be read again each epoch, not a "
+                f"{type(loader).__name__}. For other iterables, use from_iterable."
+            )
+        self._loader, self._names, self._stated = loader, member_names(names), sharded is not None
+        distributed = [one for one in _samplers(loader) if isinstance(one, data.DistributedSampler)]
+        self.sharded = any(one.num_replicas > 1 for one in distributed) if sharded is None else sharded
+
+    def begin(self, epoch: int) -> Pass:
+        if getattr(self._loader, "persistent_workers", False):
+            return _PersistentPass(self._blocks(epoch), self._loader)
+        return Pass(self._blocks(epoch))
+
+    def check_sharing(self) -> None:
+        samplers = _samplers(self._loader)
+        if any(isinstance(one, _RANDOM_SAMPLERS) and one.generator is None for one in samplers):
+            problem = (
+                "shuffles differently on each rank, so dividing its batches would repeat some rows and lose others"
+            )
+        elif not self._stated and not (samplers and all(type(one) in _STEADY_SAMPLERS for one in samplers)):
+            problem = "may not give every rank the same batches, so they cannot safely be divided"
+        else:
+            return
+        raise FeedlineError(
+            f"The DataLoader of {self.describe()} {problem}. Give it a DistributedSampler; or pass sharded=True if it "
+            "already gives each rank its own rows, or sharded=False if all get the same batches in the same order."
+        )
+
+    def check_resuming(self) -> None:
+        if any(isinstance(one, _RANDOM_SAMPLERS) for one in _samplers(self._loader)):
+            raise StateError(
+                f"The DataLoader of {self.describe()} will not shuffle as it did when this state was saved, so "
+                "continuing would repeat some rows and lose others. Give it a sampler that follows set_epoch, such "
+                "as DistributedSampler(dataset, num_replicas=1, rank=0), or start the epoch again with set_epoch()."
+            )
+
+    def describe(self) -> str:
+        return f"from_dataloader({type(getattr(self._loader, 'dataset', self._loader)).__name__})"
+
+    def identity(self) -> dict[str, Any]:
+        dataset = getattr(self._loader, "dataset", None)
+        length = len(dataset) if isinstance(dataset, Sized) and not isinstance(dataset, data.IterableDataset) else None
+        seeds = [one.seed for one in _samplers(self._loader) if isinstance(one, data.DistributedSampler)]
+        batch_size = getattr(self._loader, "batch_size", None)
+        return super().identity() | {"length": length, "batch_size": batch_size, "seeds": seeds}
+
+    def _blocks(self, epoch: int) -> Iterator[Block]:
+        _set_epoch(self._loader, epoch)
+        yield from map(Batch, self._loader, repeat(self._names))
+
+
+class _PersistentPass(Pass):
+    """Persistent workers have one iterator for all passes, so an old pass could take a batch from a new one."""
+
+    def __init__(self, blocks: Iterator[Block], loader: Any) -> None:
+        super().__init__(blocks)
+        self._loader, self._lock = loader, threading.RLock()
+        self._token = _latest_passes[loader] = object()
+
+    def __next__(self) -> Block:
+        with self._lock:
+            if _latest_passes[self._loader] is not self._token:
+                raise FeedlineError(
+                    "Another pass over this DataLoader has begun, and one with persistent_workers=True serves only "
+                    "one at a time."
+                )
+            return super().__next__()
+
+    def close(self) -> None:
+        with self._lock:
+            super().close()
+
+
+def _samplers(loader: Any) -> list[Any]:
+    """What chooses the rows: the outermost sampler, and then each that it wraps."""
+    sampler = getattr(loader, "batch_sampler", None)
+    sampler, found = getattr(loader, "sampler", None) if sampler is None else sampler, list[Any]()
+    while sampler is not None and not any(sampler is one for one in found):
+        found.append(sampler)
+        sampler = getattr(sampler, "sampler", None)
+    return found
+
+
+def _set_epoch(loader: Any, epoch: int) -> None:
+    """A sampler whose epoch is not the one set here last is being driven by the user's own loop, and is left to it."""
+    if samplers := [one for one in _samplers(loader) if hasattr(one, "set_epoch")]:
+        latest = _epochs_set.get(loader, 0)
+        if all(getattr(one, "epoch", latest) in (latest, 0, None) for one in samplers):
+            for sampler in samplers:
+                sampler.set_epoch(epoch)
+            _epochs_set[loader] = epoch

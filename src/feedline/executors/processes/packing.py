@@ -1,0 +1,138 @@
+"""Jobs, blocks and errors as they cross between processes."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import pickle
+import pkgutil
+import sys
+import traceback
+import types
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import cloudpickle
+import pyarrow as pa
+
+from feedline.core.sizes import KIB
+
+_SHARED_SIZE = 16 * KIB
+
+
+@dataclass
+class Packed:
+    """A pickle whose large buffers stand apart, so that they are copied once, into shared memory."""
+
+    data: bytes
+    buffers: list[Any]
+
+    def open(self) -> Any:
+        return pickle.loads(self.data, buffers=self.buffers)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Packed, (self.data, list(map(pickle.PickleBuffer, self.buffers)))
+
+
+class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """For a user's code and what it holds. A model's tensors keep their devices and their ties."""
+
+    @classmethod
+    def pack(cls, value: Any) -> Packed:
+        buffers: list[memoryview] = []
+
+        def stays_inside(buffer: pickle.PickleBuffer) -> bool:
+            if (view := buffer.raw()).nbytes >= _SHARED_SIZE:
+                buffers.append(view)
+            return view.nbytes < _SHARED_SIZE
+
+        file = io.BytesIO()
+        cls(file, protocol=5, buffer_callback=stays_inside).dump(value)
+        return Packed(file.getvalue(), buffers)
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, pa.Array) and value.get_total_buffer_size() > value.nbytes + KIB:
+            return pa.concat_arrays([value]).__reduce__()  # a slice would take its parent's whole buffers along
+        if isinstance(value, type | types.FunctionType):
+            _send_by_value_unless_importable(value.__module__)
+        return super().reducer_override(value)
+
+
+class TaskPickler(JobPickler):
+    """For rows. Tensors arrive detached and on the CPU, since the receiver may see another GPU, or none."""
+
+    def reducer_override(self, value: Any) -> Any:
+        torch = sys.modules.get("torch")
+        if torch is None or type(value) is not getattr(torch, "Tensor", None):
+            return super().reducer_override(value)
+        tensor = value.detach().cpu()
+        if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested or not tensor.numel():
+            return tensor.__reduce_ex__(5)
+        # As bytes, because NumPy lacks some of torch's types. Only a view's own elements are taken.
+        flat = tensor.resolve_conj().resolve_neg().contiguous().as_strided([tensor.numel()], [1])
+        return _tensor, (torch, flat.view(torch.uint8).numpy(), tensor.dtype, tuple(tensor.shape))
+
+
+class ReplyPickler(TaskPickler):
+    """For results. Sending a script's own class back by value would overwrite its methods in the parent."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type) and value.__module__ == "__main__":
+            return _script_class, (value.__qualname__, _by_value(value))
+        return super().reducer_override(value)
+
+
+class Failure:
+    """An error, its cause and the worker's traceback. Pickling an error alone would drop the other two."""
+
+    def __init__(self, error: BaseException) -> None:
+        self._traceback = "".join(traceback.format_exception(error.__cause__ or error))
+        self._chain = [
+            (_try_packing(link), type(link).__name__, str(link)) for link in (error, error.__cause__) if link
+        ]
+
+    def error(self) -> BaseException:
+        error, *causes = (_try_opening(*link) for link in self._chain)
+        error.__cause__ = causes[0] if causes else None
+        (error.__cause__ or error).add_note(f"\nIn the worker process:\n{self._traceback}")
+        return error
+
+
+def _try_packing(error: BaseException) -> Packed | None:
+    with contextlib.suppress(Exception):
+        return ReplyPickler.pack(error)
+    return None
+
+
+def _try_opening(packed: Packed | None, kind: str, message: str) -> BaseException:
+    with contextlib.suppress(Exception):  # such as a class whose __init__ takes more than its message
+        if packed and isinstance(error := packed.open(), BaseException):
+            return error
+    return RuntimeError(f"{kind}: {message}")
+
+
+def _tensor(torch: Any, raw: Any, dtype: Any, shape: tuple[int, ...]) -> Any:
+    return torch.from_numpy(raw).view(dtype).reshape(shape)
+
+
+@cache
+def _by_value(kind: type) -> bytes:
+    pickled: bytes = cloudpickle.dumps(kind)
+    return pickled
+
+
+def _script_class(name: str, pickled: bytes) -> Any:
+    with contextlib.suppress(AttributeError, ValueError):
+        return pkgutil.resolve_name(f"__main__:{name}")
+    return pickle.loads(pickled)
+
+
+@cache
+def _send_by_value_unless_importable(name: str | None) -> None:
+    """A module that was loaded from a path, as pytest and plugin systems do, cannot be imported by a worker."""
+    module = sys.modules.get(name or "")
+    if name and name != "__main__" and getattr(module, "__file__", None):
+        finders = (finder for finder in sys.meta_path if hasattr(finder, "find_spec"))
+        if not any(finder.find_spec(name.partition(".")[0], None) for finder in finders):
+            cloudpickle.register_pickle_by_value(module)

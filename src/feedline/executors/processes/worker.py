@@ -1,0 +1,73 @@
+"""What runs inside a worker process."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import multiprocessing
+import os
+import signal
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from feedline.core.errors import StageError
+from feedline.core.executor import Worker
+from feedline.executors.processes.channel import Broken, Channel
+from feedline.executors.processes.packing import Failure, Packed, ReplyPickler
+
+_PR_SET_PDEATHSIG = 1
+
+
+def serve(channel: Channel, name: str, parent: int) -> None:
+    """Takes a job, says when it is built, and then answers each task until the parent hangs up."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to act on
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    multiprocessing.current_process().daemon = False  # a user's function may start processes of its own
+    if sys.platform == "linux":  # ends this process with its parent, even in the middle of a task
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+    def is_alive() -> bool:
+        return os.getppid() == parent
+
+    with contextlib.suppress(Broken):
+        answer = _built(name, channel.receive(is_alive))
+        channel.send(ReplyPickler.pack(None), is_alive)
+        while True:
+            channel.send(answer(channel.receive(is_alive)), is_alive)
+
+
+def _built(name: str, job: Packed) -> Callable[[Packed], Packed]:
+    try:
+        worker = Worker(_opened(name, "its function", job))
+        worker.open()
+    except BaseException as error:
+        failure = ReplyPickler.pack(Failure(error))
+        return lambda task: failure
+    return partial(_answer, name, worker)
+
+
+def _answer(name: str, worker: Worker, task: Packed) -> Packed:
+    try:
+        outcome = worker.run(*_opened(name, "its input", task))
+        try:
+            return ReplyPickler.pack(outcome)
+        except Exception as error:
+            raise StageError(
+                f"{name} returned something that cannot be pickled to leave its process: {error}. Return plain "
+                'data, or pass executor="threads".'
+            ) from error
+    except BaseException as error:
+        return ReplyPickler.pack(Failure(error))
+    finally:
+        for stream in filter(None, (sys.stdout, sys.stderr)):  # what the function printed must survive a kill
+            with contextlib.suppress(OSError, ValueError):
+                stream.flush()
+
+
+def _opened(name: str, what: str, packed: Packed) -> Any:
+    try:
+        return packed.open()
+    except Exception as error:
+        raise StageError(f"{name}: a worker process could not unpickle {what}: {error!r}.") from error

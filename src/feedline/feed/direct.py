@@ -1,0 +1,26 @@
+"""Batches that need no work: a DataLoader with no stages is read by the thread that asks, as it would be bare."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from feedline.core.parcel import Mark
+from feedline.core.pipeline import Run
+from feedline.core.stats import StageStats
+
+
+def direct_steps(run: Run, start: int) -> Iterator[tuple[Any, int, Mark]]:
+    """The batches of a `batched` source from row `start` on, with the marks that a pipeline would give them."""
+    source, stats, offset, clock = run.source(), run.stats, 0, time.perf_counter
+    stats.stages.append(reading := StageStats("read", "inline", 1, is_function=False, is_stream=True))
+    (split,) = source.splits()
+    since = clock()
+    for block in source.read(split):
+        first, offset = offset, offset + block.rows
+        if offset > max(first, start):
+            reading.rows += block.rows
+            reading.busy_seconds = stats.waiting_seconds = stats.waiting_seconds + clock() - since
+            yield block.value, block.rows, (0, first, first)
+            since = clock()
