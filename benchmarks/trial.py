@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas  # noqa: F401  (Arrow would import it on first use, inside the clock)
 import psutil
 
 PEER_SECONDS = 15

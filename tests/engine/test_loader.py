@@ -170,3 +170,13 @@ def test_a_source_that_misstates_its_rows_is_an_error():
 
     with pytest.raises(fl.DataError, match="3 rows were counted but 2"):
         fl.from_source(Short([3])).run()
+
+
+@pytest.mark.parametrize("executor", ["inline", "threads"])
+def test_stop_iteration_in_a_source_does_not_end_the_data_silently(executor):
+    class Exhausted(Numbers):
+        def read(self, split):
+            raise StopIteration
+
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        fl.from_source(Exhausted([3])).with_options(executor=executor).run()

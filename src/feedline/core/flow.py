@@ -44,7 +44,7 @@ class Flow:
         """Tasks are drawn on a thread of their own, so that the steps of a pipeline overlap."""
         if self._lookahead and self.executor.start_backlog:
             tasks = self._backlogged(tasks)
-        started: Iterator[tuple[T, int, Future[Outcome]]] = map(self._start, self._timed(tasks))
+        started = self._started(tasks)
         if self._lookahead:
             with self._lock:
                 self._check_open()
@@ -78,12 +78,13 @@ class Flow:
             self._feeders.append(backlog)
         return backlog
 
-    def _timed(self, tasks: Iterable[Task[T]]) -> Iterator[Task[T]]:
+    def _started(self, tasks: Iterable[Task[T]]) -> Iterator[tuple[T, int, Future[Outcome]]]:
         since = time.perf_counter()
         for task in tasks:
             self.stats.waiting_seconds += time.perf_counter() - since
-            yield task
+            started = [self._start(task)]
             del task  # it may hold a whole window
+            yield started.pop()
             since = time.perf_counter()
 
     def _start(self, task: Task[T]) -> tuple[T, int, Future[Outcome]]:
@@ -98,6 +99,8 @@ class Flow:
             outcome = future.result()
         except CancelledError:
             raise Stopped from None
+        except StopIteration as error:  # it would pass for the end of the data
+            raise RuntimeError(f"{self._stats.name} raised StopIteration") from error
         self.stats.record(outcome)
         self._latest_size = sum(block.nbytes for block in outcome.blocks)
         return tag, outcome

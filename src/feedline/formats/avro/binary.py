@@ -9,8 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-_NO_SEPARATOR = pa.scalar(b"", pa.large_binary())
-
 
 def longs(values: NDArray[Any]) -> pa.Array:
     """Zigzag varints."""
@@ -57,7 +55,7 @@ def optional(present: pa.Array, valid: NDArray[np.bool_]) -> pa.Array:
 
 
 def joined(parts: list[pa.Array]) -> pa.Array:
-    return parts[0] if len(parts) == 1 else pc.binary_join_element_wise(*parts, _NO_SEPARATOR)
+    return parts[0] if len(parts) == 1 else pc.binary_join_element_wise(*parts, pa.scalar(b"", pa.large_binary()))
 
 
 def offsets_of(values: pa.Array) -> NDArray[np.int64]:
