@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ from feedline.core.block import Block, as_block
 from feedline.core.catalog import Catalog
 from feedline.core.once import once
 from feedline.core.pipeline import Pipeline, blocks_of
-from feedline.core.recipe import Derived, Limit, Origin, Recipe
+from feedline.core.recipe import Derived, Limit, Options, Origin, Recipe
 from feedline.core.source import Skipped, Source, Split
 
 
@@ -24,6 +25,12 @@ class Wrapper(Derived):
         self.inner = inner
         self.known_counts, self.remote = inner.known_counts, inner.remote
         self.local_only, self.sharded = inner.local_only, inner.sharded
+
+    def under(self, options: Options) -> Source:
+        other = copy.copy(self)
+        other.inner = Recipe(self.inner).under(options).source
+        other.local_only = other.inner.local_only
+        return other
 
     def schema(self) -> pa.Schema | None:
         return self.inner.schema()
@@ -95,6 +102,9 @@ class Replay(Derived):
 
     def __post_init__(self) -> None:
         self.known_counts, self.sharded = self.recipe.known_counts, self.recipe.source.sharded
+
+    def under(self, options: Options) -> Source:
+        return replace(self, recipe=self.recipe.under(options))
 
     def splits(self) -> Sequence[Split]:
         return [Split(None)]

@@ -73,6 +73,19 @@ def take(table: pa.Table, order: NDArray[np.integer]) -> pa.Table:
     return pa.Table.from_arrays([_take(column.chunks, indices) for column in table.columns], schema=table.schema)
 
 
+def choose(block: Block, rows: NDArray[np.integer]) -> Block:
+    """These rows of a block, in this order."""
+    if isinstance(block, Items):
+        return Items([block.values[row] for row in rows.tolist()], block.like)
+    return Columns(take(block.table(), rows), fresh=True)
+
+
+def permutation(count: int, seed: int) -> Places:
+    places = np.empty(count, np.uint32)
+    native.permute(places, seed)
+    return places
+
+
 def _move_items(block: Block, places: Places) -> Block:
     order = _inverse(places)
     if isinstance(block, Items):

@@ -26,7 +26,7 @@ from feedline.core.source import Source
 from feedline.core.stats import StageStats, Stats
 from feedline.core.steps import Step, Steps, plan_steps
 from feedline.core.supply import Request, in_stored_order
-from feedline.core.threads import Closeable, Stopped
+from feedline.core.threads import Closeable, Stopped, stop_signal
 from feedline.core.windows import Windows
 
 Interval = tuple[int, int | None]
@@ -81,6 +81,7 @@ class Run:
         self._flows: list[Flow] = []
         self._resources = ExitStack()
         self._lock = threading.RLock()
+        self._stop = threading.Event()
         self.closed = False
 
     def intervals(self, intervals: Sequence[Interval], mark: Mark = ()) -> Iterator[Parcel]:
@@ -120,6 +121,7 @@ class Run:
         if self._process == os.getpid():
             self.tick()
             self.closed = True
+            self._stop.set()
             self._close_flows()
             self._resources.close()
 
@@ -140,6 +142,13 @@ class Run:
 
     @once
     def _opened(self) -> tuple[Catalog, Windows | None]:
+        outer = stop_signal.set(stop_signal.get() or self._stop)  # a source may spill all its rows before it opens
+        try:
+            return self._open()
+        finally:
+            stop_signal.reset(outer)
+
+    def _open(self) -> tuple[Catalog, Windows | None]:
         source = self._resources.enter_context(self._recipe.source.open(self.epoch))
         if self.closed:
             self._resources.close()
@@ -147,7 +156,7 @@ class Run:
         if source is self._recipe.source:
             return self.pipeline.catalog(), self.pipeline.windows()
         catalog, shuffle = Catalog(source), self._recipe.shuffle
-        return catalog, Windows(catalog, shuffle, self._options.memory) if shuffle else None
+        return catalog, Windows(catalog, shuffle, self._options.memory) if shuffle and not shuffle.full else None
 
     def _supply(self, request: Request) -> Iterator[Parcel]:
         catalog, windows = self._opened()

@@ -24,6 +24,7 @@ class Options:
     executor: str = "threads"
     workers: int | None = None
     memory: int = GIB
+    spill_dir: str | None = None
 
 
 class Marker(Stage):
@@ -35,14 +36,17 @@ class Marker(Stage):
 
 @dataclass(frozen=True)
 class Shuffle(Marker):
-    """A windowed shuffle. `window` counts rows if `in_rows`, or else bytes."""
+    """A windowed shuffle. `window` counts rows if `in_rows`, or else bytes. A `full` one is left to its source."""
 
     seed: int
     window: int
     in_rows: bool = False
+    full: bool = False
     random = True
 
     def describe(self) -> str:
+        if self.full:
+            return f"shuffle(seed={self.seed}, full=True)"
         return f"shuffle(seed={self.seed}, window={self.window if self.in_rows else format_size(self.window)})"
 
 
@@ -64,6 +68,11 @@ class Recipe:
 
     def then(self, stage: Stage) -> Recipe:
         return replace(self, stages=(*self.stages, stage))
+
+    def under(self, options: Options) -> Recipe:
+        """The recipe with other options, which also reach the recipes that it is made from."""
+        source = self.source.under(options) if isinstance(self.source, Derived) else self.source
+        return Recipe(source, tuple(stage.within(options.memory) for stage in self.stages), options)
 
     @property
     def known_counts(self) -> bool:

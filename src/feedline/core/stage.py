@@ -64,6 +64,10 @@ class Stage(ABC):
         """The stage as it will run, for one that settles something from a sample of its input."""
         return self
 
+    def within(self, memory: int) -> Stage:
+        """The stage under another `memory` option, for one that holds data of its own."""
+        return self
+
     def schema(self, incoming: pa.Schema) -> pa.Schema | None:
         """The columns after the stage, or None if only running it can tell."""
         if self.pool is not None:

@@ -1,34 +1,86 @@
-"""The Dataset methods that choose and order rows."""
+"""The Dataset methods that choose, order, group and join rows."""
 
 from __future__ import annotations
 
 import operator
-from typing import Self
+from collections.abc import Sequence
+from typing import Any, Self
 
+from feedline.core import columns
+from feedline.core.columns.frames import is_frame
 from feedline.core.derived import blockwise
-from feedline.core.recipe import Limit, Shuffle
+from feedline.core.keys import names_of
+from feedline.core.recipe import Limit, Recipe, Shuffle
 from feedline.core.sizes import parse_size
 from feedline.dataset.base import Base
+from feedline.formats.memory import arrow_source
+from feedline.stages.full_shuffle import fully_shuffled
+from feedline.stages.grouping import Grouped
+from feedline.stages.grouping_tables import Grouping
+from feedline.stages.joining import Join
+from feedline.stages.splitting import split_recipe
+
+Names = str | Sequence[str]
 
 
 class Arranging(Base):
-    def shuffle(self, seed: int = 0, window: int | str = "256MiB") -> Self:
+    def shuffle(self, seed: int = 0, window: int | str = "256MiB", full: bool = False) -> Self:
         """The rows in a new order each epoch, the same for the same seed.
 
         Each window draws pieces from across the whole data set and permutes their rows, so data sorted by label
-        mixes well. `window` is a size, or a count of rows.
+        mixes well. `window` is a size, or a count of rows. With `full`, every order is equally likely: each epoch
+        first reads all the rows, and writes those beyond one window to the spill folder.
 
             dataset.shuffle(seed=0)
             dataset.shuffle(seed=0, window=100_000)
+            dataset.shuffle(seed=0, full=True)
         """
         in_rows = not isinstance(window, str)
         size = parse_size(window, "window") if isinstance(window, str) else operator.index(window)
         if size < 1:
             raise ValueError(f"window must be a size or at least 1 row, not {window}.")
-        return type(self)(blockwise(self._recipe).then(Shuffle(operator.index(seed), size, in_rows)))
+        shuffle = Shuffle(operator.index(seed), size, in_rows, full)
+        return type(self)(fully_shuffled(self._recipe, shuffle) if full else blockwise(self._recipe).then(shuffle))
 
     def limit(self, n: int) -> Self:
         """The first `n` rows. After a shuffle, they are other rows each epoch."""
         if operator.index(n) < 0:
             raise ValueError(f"limit cannot be negative, as {n} is.")
         return type(self)(self._recipe.then(Limit(int(n))))
+
+    def split(self, fractions: Sequence[float], seed: int = 0, by: Names | None = None) -> tuple[Self, ...]:
+        """A dataset for each fraction. Every row is in exactly one, the same in every epoch and process.
+
+        With `by`, rows that share those columns' values stay together, and the sizes are approximate.
+
+            train, validation = dataset.split((0.9, 0.1))
+            train, validation = events.split((0.9, 0.1), by="userid")
+        """
+        return tuple(map(type(self), split_recipe(self._recipe, fractions, operator.index(seed), names_of(by, "by="))))
+
+    def group_by(self, key: Names, order_by: Names | None = None, static: Names | None = None) -> Self:
+        """One row for each key. The key and `static` columns hold single values, and the others sequences.
+
+        Sequences are sorted by `order_by`, with ties in the data's order. The rows are grouped once, on first use,
+        through the spill folder, so the data may be in any order and larger than memory.
+
+            users = events.stack(x=["f0", "f1", "f2"]).group_by("userid", order_by="t", static="country")
+            users.shuffle(seed=0).to_torch(batch_size=32, pad={"x": 0, "t": 0})
+        """
+        grouping = Grouping(names_of(key, "group_by"), names_of(order_by, "order_by="), names_of(static, "static="))
+        return type(self)(Recipe(Grouped(self._recipe, grouping), options=self._recipe.options))
+
+    def join(self, small: Any, on: Names, how: str = "inner", unmatched: str = "raise") -> Self:
+        """The rows, in order, each with the columns of the row of `small` that has its key.
+
+        `small` is a Dataset, an Arrow table or a data frame that fits in `memory` and has each key once. A row with
+        no match is an error, unless `how="left"` gives it nulls or `unmatched="drop"` leaves it out.
+
+            users.join(fl.read_csv("label.csv"), on="userid")
+        """
+        if isinstance(small, Base):
+            side = small._recipe
+        else:
+            side = Recipe(arrow_source(columns.from_batch(small) if is_frame(small) else small))
+        stage = Join(side, names_of(on, "on="), how, unmatched)
+        return type(self)(self._recipe.then(stage.within(self._recipe.options.memory)))

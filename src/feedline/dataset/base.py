@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
@@ -15,7 +16,7 @@ from feedline.core import columns
 from feedline.core.block import Items
 from feedline.core.executor import executor_named
 from feedline.core.pipeline import Pipeline, Run, blocks_of
-from feedline.core.recipe import Derived, Recipe, Shuffle
+from feedline.core.recipe import Recipe, Shuffle
 from feedline.core.sizes import parse_size
 from feedline.core.stats import Stats
 from feedline.core.steps import with_columns
@@ -30,12 +31,17 @@ class Base:
         self._recipe = recipe
 
     def with_options(
-        self, executor: str | None = None, workers: int | None = None, memory: int | str | None = None
+        self,
+        executor: str | None = None,
+        workers: int | None = None,
+        memory: int | str | None = None,
+        spill_dir: str | os.PathLike[str] | None = None,
     ) -> Self:
         """The same rows in the same order, run another way. An option that is left out stays as it was.
 
         `executor` is "threads" (the default), "inline", "processes" or "ray". `workers` is the size of each
         stage's pool, by default the number of cores. `memory` bounds this process's buffers, by default at 1GiB.
+        `spill_dir` is where `group_by` and a full shuffle keep their files, by default the system's temporary folder.
 
             dataset.with_options(workers=8, memory="4GiB")
         """
@@ -49,9 +55,11 @@ class Base:
             options = replace(options, workers=workers)
         if memory is not None:
             options = replace(options, memory=parse_size(memory, "memory"))
-        source = self._recipe.source
-        source = source.under(options) if isinstance(source, Derived) else source
-        return type(self)(replace(self._recipe, source=source, options=options))
+        if spill_dir is not None:
+            if "://" in os.fspath(spill_dir):
+                raise ValueError("spill_dir must be a folder on a mounted disk, not a URL.")
+            options = replace(options, spill_dir=os.path.abspath(os.path.expanduser(spill_dir)))
+        return type(self)(self._recipe.under(options))
 
     @property
     def schema(self) -> pa.Schema:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -84,9 +83,7 @@ class Cache(Derived):
         return Origin(self._recipe, self._step, kept=True, version=self._version)
 
     def under(self, options: Options) -> Cache:
-        source = self._recipe.source
-        source = source.under(options) if isinstance(source, Derived) else source
-        return Cache(replace(self._recipe, source=source, options=options), self._step, self._home, self._version)
+        return Cache(self._recipe.under(options), self._step, self._home, self._version)
 
     def identity(self) -> dict[str, Any]:
         return {"cached rows": self._recipe.identity()}

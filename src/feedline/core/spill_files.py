@@ -1,0 +1,136 @@
+"""Temporary folders that do not outlive their owner, and the Arrow files in them."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+import shutil
+import socket
+import tempfile
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from multiprocessing.util import Finalize
+from typing import Any
+
+import pyarrow as pa
+
+from feedline.core.digest import digest
+from feedline.core.errors import FeedlineError
+from feedline.core.sizes import MIB
+
+_LOCK = "owner.lock"
+
+
+class SpillFolder:
+    """A new folder under `parent`, removed on `close`, garbage collection or exit by the process that made it.
+
+    That process holds a lock in it, so a later run can tell when it was killed, and removes what it left.
+    A pickled or forked copy only names the folder.
+    """
+
+    def __init__(self, parent: str | None) -> None:
+        parent = parent or tempfile.gettempdir()
+        # Only this machine's folders are swept: a shared file system may not show other machines' locks.
+        prefix = f"feedline-spill-{digest(socket.gethostname())[:8]}-"
+        with _explained(parent):
+            os.makedirs(parent, exist_ok=True)
+            _sweep(parent, prefix)
+            lock = None
+            while lock is None:  # another process's sweep may take a folder in the instant before it is locked
+                self.path = tempfile.mkdtemp(prefix=prefix, dir=parent)
+                lock = _claim(self.path)
+        # Unlike weakref.finalize, this ignores forked copies, and also runs when a DataLoader worker exits.
+        self._remove: Any = Finalize(self, _remove, (self.path, lock), exitpriority=0)
+
+    def close(self) -> None:
+        if self._remove is not None:
+            self._remove()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"path": self.path, "_remove": None}
+
+
+@dataclass(frozen=True, slots=True)
+class Extent:
+    """Where one table lies in a file."""
+
+    path: str
+    start: int
+    stop: int
+
+    def read(self) -> pa.Table:
+        with _explained(os.path.dirname(self.path)), pa.OSFile(self.path) as file:
+            file.seek(self.start)
+            return pa.ipc.open_stream(file.read_buffer(self.stop - self.start)).read_all()
+
+    def mapped(self) -> pa.Table:
+        """The table without reading it, so that a slice costs only its own rows."""
+        with _explained(os.path.dirname(self.path)), pa.memory_map(self.path) as file:
+            file.seek(self.start)
+            return pa.ipc.open_stream(file.read_buffer(self.stop - self.start)).read_all()
+
+
+def write_tables(folder: str, tables: Iterable[pa.Table]) -> tuple[str, list[int]]:
+    """A new file with the tables end to end, and the offsets between them. A table with no rows takes no room."""
+    path, offsets = os.path.join(folder, f"{uuid.uuid4().hex}.arrows"), [0]
+    with _explained(folder), pa.output_stream(path, compression=None, buffer_size=MIB // 4) as file:
+        for table in tables:
+            if table.num_rows:
+                with pa.ipc.new_stream(file, table.schema) as writer:
+                    writer.write_table(table)
+            offsets.append(file.tell())
+    return path, offsets
+
+
+@contextmanager
+def _explained(folder: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            problem = "its disk is full. Free up to twice the data's decoded size, or choose another disk"
+        elif error.errno == errno.ENOENT:
+            problem = "it was removed, or this machine does not see it. Choose a folder that every worker shares"
+        else:
+            problem = f"{os.strerror(error.errno) if error.errno else error}. Choose another folder"
+        raise FeedlineError(
+            f"Cannot use the spill folder {folder}: {problem} with with_options(spill_dir=...)."
+        ) from error
+
+
+def _claim(folder: str) -> int | None:
+    """A descriptor that holds the folder's lock, or None if another holds it or the folder has gone."""
+    path = os.path.join(folder, _LOCK)
+    try:
+        lock = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    except FileNotFoundError:
+        return None
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        os.stat(path)
+    except OSError as error:
+        os.close(lock)
+        if isinstance(error, BlockingIOError | FileNotFoundError):
+            return None
+        raise
+    return lock
+
+
+def _sweep(parent: str, prefix: str) -> None:
+    for entry in list(os.scandir(parent)):
+        with suppress(OSError):
+            if not entry.name.startswith(prefix) or not entry.is_dir(follow_symlinks=False):
+                continue
+            if entry.stat().st_uid == os.getuid() and (lock := _claim(entry.path)) is not None:
+                _remove(entry.path, lock)
+
+
+def _remove(folder: str, lock: int) -> None:
+    with suppress(OSError):  # renamed first, so that a task still under way cannot add a file
+        os.rename(folder, f"{folder}-")
+        folder += "-"
+    os.close(lock)
+    shutil.rmtree(folder, ignore_errors=True)
