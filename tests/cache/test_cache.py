@@ -205,6 +205,7 @@ def test_a_name_reassigned_during_the_fill_is_an_error(data, tmp_path):
     [
         (lambda dataset: dataset.shuffle(1), "shuffle"),
         (lambda dataset: dataset.shuffle(1).limit(2).map(dict), "shuffle"),
+        (lambda dataset: dataset.shuffle(1, full=True), "shuffle"),
         (lambda dataset: dataset.augment(lambda row, rng: row), "augment"),
     ],
 )
@@ -251,6 +252,30 @@ def test_values_types_and_writable_batches_survive(tmp_path):
         for _ in range(2):
             assert pa.table(next(iter(dataset.batches(2, "arrow")))).equals(table)
             next(iter(dataset.select("x").batches(2)))["x"][:] = 0
+
+
+def test_groups_joins_and_splits_can_be_cached(tmp_path):
+    def make(label):
+        rows = fl.from_items([{"k": n % 50, "v": n} for n in range(500)])
+        labels = fl.from_items([{"k": n, "label": label} for n in range(50)])
+        return rows.group_by("k").join(labels, on="k").split([0.5, 0.5], seed=0)
+
+    for label, half in (0, 0), (0, 1), (1, 1):
+        assert list(make(label)[half].cache(tmp_path).rows()) == list(make(label)[half].rows())
+        assert "[hit]" in make(label)[half].cache(tmp_path).explain()
+
+
+def test_a_stream_is_read_once_and_a_rank_keeps_its_own_rows(tmp_path):
+    def stream():
+        seen.append("begun")
+        yield from ({"id": np.arange(start, start + 10)} for start in range(0, 100, 10))
+
+    assert [ids(fl.from_iterable(stream).cache(tmp_path)) for _ in range(2)] == [list(range(100))] * 2
+    assert seen == ["begun"]
+    own = fl.from_iterable(stream, sharded=True)
+    assert sum(len(batch["id"]) for batch in epoch(own.cache(), rank=1, world_size=2, shard="exact")) == 100
+    with pytest.raises(fl.FeedlineError, match="each rank its own rows"):
+        own.cache(tmp_path)
 
 
 def test_skipped_records_are_still_counted(tmp_path):

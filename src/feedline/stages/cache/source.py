@@ -51,6 +51,7 @@ class Cache(Derived):
     def __init__(self, recipe: Recipe, step: str, home: Entry | TemporaryStore, version: str | None) -> None:
         self._recipe, self._step, self._home, self._version = recipe, step, home, version
         self.remote, self.sharded = recipe.source.remote, recipe.source.sharded
+        self.known_counts = not self.sharded  # no rank knows what the others hold
         self.local_only = recipe.source.local_only or isinstance(home, TemporaryStore)
 
     def splits(self) -> Sequence[Split]:
@@ -152,12 +153,7 @@ def _ancestry(recipe: Recipe) -> Iterator[Recipe]:
 
 
 def _random_step(recipe: Recipe) -> str | None:
-    for each in _ancestry(recipe):
-        if stage := next((stage for stage in each.stages if stage.random), None):
-            return stage.describe()
-        if isinstance(each.source, Derived) and (step := each.source.origin().step).startswith("shuffle("):
-            return step
-    return None
+    return next((stage.describe() for each in _ancestry(recipe) for stage in each.stages if stage.random), None)
 
 
 def _is_repeatable(recipe: Recipe) -> bool:
