@@ -290,3 +290,22 @@ def test_the_encoder_names_what_it_cannot_write():
         ParquetEncoder().start(pa.BufferOutputStream(), pa.schema({"a": pa.int8(), "e": pa.struct([])}))
     with pytest.raises(ValueError, match="compression must be"):
         ParquetEncoder(compression="rar")
+
+
+@pytest.mark.parametrize(
+    ("type_of", "value_of"),
+    [
+        (pa.list_, lambda time: [None, time]),
+        (lambda time: pa.struct({"n": pa.int8(), "at": pa.list_(time)}), lambda time: {"n": 1, "at": [time]}),
+        (lambda time: pa.map_(pa.string(), time), lambda time: [("a", time), ("b", None)]),
+    ],
+)
+def test_int96_nanoseconds_are_never_dropped_inside_nested_columns(tmp_path, type_of, value_of):
+    def table(time, unit):
+        return pa.table({"t": pa.array([None, value_of(0), value_of(time)], type_of(pa.timestamp(unit)))})
+
+    writing, fine, late = {"use_deprecated_int96_timestamps": True}, table(1616, "ns"), table(253402 * 10**12, "us")
+    with pytest.raises(SchemaError, match=r"column 't'.*timestamp\[ns\]"):
+        table_of(source_of(tmp_path, fine, writing=writing))
+    assert table_of(ParquetSource(tmp_path, schema=fine.schema)) == fine
+    assert table_of(source_of(tmp_path, late, writing=writing)) == late

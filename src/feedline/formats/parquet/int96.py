@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from feedline.core.errors import SchemaError
+from feedline.formats.parquet.footers import Footer, Layout
 
 _DAY = 86_400 * 10**6
 _JULIAN_EPOCH = 2_440_588 * _DAY
@@ -15,8 +18,57 @@ _UNSIGNED_DAY = (2**32 * _DAY + 2**63) % 2**64 - 2**63
 _UNSIGNED_MICROS, _UNSIGNED_NANOS = divmod(2**64, 1000)
 
 
-def exact_times(micros: pa.ChunkedArray, nanos: pa.ChunkedArray, field: pa.Field, where: str) -> pa.ChunkedArray:
-    """The column in microseconds, or in nanoseconds if it needs them and `field` asks for them."""
+def with_nested_int96(footer: Footer) -> Layout:
+    """The file's layout, with the lists, structs and maps that hold INT96 timestamps among its `int96` columns."""
+    layout, stored = footer.layout, footer.metadata.schema
+    nested = [field.name for field in layout.schema if field.type.num_fields]
+    holding = [name for name in nested if any(stored.column(at).physical_type == "INT96" for at in layout.leaves[name])]
+    return replace(layout, int96=layout.int96.union(holding)) if holding else layout
+
+
+def exact_times(micros: pa.ChunkedArray, nanos: pa.ChunkedArray, field: pa.Field, where: str) -> pa.Array:
+    """The column in microseconds, or in nanoseconds where it needs them and `field` asks for them."""
+    flat = pa.types.is_timestamp(micros.type)
+    remedy = f'Pass schema={{{field.name!r}: "timestamp[ns]"}}' if flat else "State timestamp[ns] for them in schema="
+    try:
+        return _exact(micros.combine_chunks(), nanos.combine_chunks(), field.type)
+    except _Finer:
+        problem = f"its INT96 timestamps have digits finer than microseconds. {remedy} to keep them."
+    except pa.ArrowInvalid as error:
+        problem = f"{error}. Leave it out with columns=."
+    raise SchemaError(f"{where}, column {field.name!r}: {problem}")
+
+
+class _Finer(Exception):
+    """Microseconds would lose digits."""
+
+
+def _exact(micros: pa.Array, nanos: pa.Array, wanted: pa.DataType) -> pa.Array:
+    stored = micros.type
+    if stored == nanos.type:
+        return micros
+    if pa.types.is_timestamp(stored):
+        return _exact_timestamps(micros, nanos, wanted)
+    if pa.types.is_struct(stored):
+        stated = {field.name: field.type for field in wanted} if pa.types.is_struct(wanted) else {}
+        members = [
+            _exact(micros.field(at), nanos.field(at), stated.get(field.name, pa.null()))
+            for at, field in enumerate(stored)
+        ]
+        fields = [field.with_type(member.type) for field, member in zip(stored, members)]
+        return pa.StructArray.from_arrays(members, fields=fields, mask=micros.is_null())
+    values = _exact(micros.values, nanos.values, wanted.field(0).type if wanted.num_fields else pa.null())
+    if pa.types.is_map(stored):
+        type_ = pa.map_(*values.type)
+    elif pa.types.is_large_list(stored):
+        type_ = pa.large_list(values.type)
+    else:
+        type_ = pa.list_(values.type, getattr(stored, "list_size", -1))
+    own = micros.buffers()[: stored.num_buffers]
+    return pa.Array.from_buffers(type_, len(micros), own, offset=micros.offset, children=[values])
+
+
+def _exact_timestamps(micros: pa.Array, nanos: pa.Array, wanted: pa.DataType) -> pa.Array:
     counts = micros.cast(pa.int64())
     lost = pc.subtract(nanos.cast(pa.int64()), pc.multiply(counts, 1000))
     time_of_day = pc.if_else(pc.equal(lost, _UNSIGNED_NANOS), _UNSIGNED_MICROS, 0)
@@ -24,13 +76,7 @@ def exact_times(micros: pa.ChunkedArray, nanos: pa.ChunkedArray, field: pa.Field
     overflowed = pc.greater_equal(mended, 2**63 - _JULIAN_EPOCH)
     if not pc.any(pc.and_not(pc.not_equal(lost, 0), overflowed)).as_py():
         return pc.if_else(overflowed, mended, counts).cast(micros.type)
-    if getattr(field.type, "unit", None) != "ns":
-        raise SchemaError(
-            f"{where}, column {field.name!r}: its INT96 timestamps have digits finer than microseconds. "
-            f'Pass schema={{{field.name!r}: "timestamp[ns]"}} to keep them.'
-        )
-    try:
-        micros.cast(nanos.type)
-    except pa.ArrowInvalid as error:
-        raise SchemaError(f"{where}, column {field.name!r}: {error}. Leave it out with columns=.") from None
+    if getattr(wanted, "unit", None) != "ns":
+        raise _Finer
+    micros.cast(nanos.type)  # refuses the years in which nanoseconds have wrapped around
     return nanos

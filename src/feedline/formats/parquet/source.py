@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Unpack
 
 import pyarrow as pa
@@ -20,6 +21,7 @@ from feedline.formats.parquet.estimates import block_rows, decoded_sizes
 from feedline.formats.parquet.filters import RowFilter, folder_cases, group_cases
 from feedline.formats.parquet.footers import MAGIC, Footer, Footers, Layout, Unreadable
 from feedline.formats.parquet.groups import GroupError, damaged_column, decode_exactly
+from feedline.formats.parquet.int96 import with_nested_int96
 
 
 class ParquetSource(FileSource):
@@ -117,7 +119,8 @@ class ParquetSource(FileSource):
         if isinstance(footer, Unreadable):
             yield Skipped(split.rows)
             return
-        (schema, dense), rows, done = self._columns_in(footer.layout), block_rows(split.rows, split.size), 0
+        (layout, schema, dense), rows, done = self._plan(footer), block_rows(split.rows, split.size), 0
+        footer = replace(footer, layout=layout)
         try:
             for table in decode_exactly(footer, group, schema, rows, where):
                 for field in dense:
@@ -186,13 +189,14 @@ class ParquetSource(FileSource):
         return pa.schema([*chosen, *(field for field in self._filter_inputs() if field.name not in chosen.names)])
 
     @once
-    def _plans(self) -> dict[Layout, tuple[pa.Schema, list[pa.Field]]]:
+    def _plans(self) -> dict[Layout, tuple[Layout, pa.Schema, list[pa.Field]]]:
         return {}
 
-    def _columns_in(self, layout: Layout) -> tuple[pa.Schema, list[pa.Field]]:
-        """The columns to decode from files of one layout, and the Spark vectors among them that are to be dense."""
-        if layout not in self._plans():
+    def _plan(self, footer: Footer) -> tuple[Layout, pa.Schema, list[pa.Field]]:
+        """For files of one layout: how to read them, the columns to decode, and the Spark vectors to make dense."""
+        if (layout := footer.layout) not in self._plans():
             fields = [field for field in self._decoded() if field.name in layout.leaves]
             stored = [field for field in fields if vectors.is_vector(layout.schema.field(field.name).type)]
-            self._plans()[layout] = pa.schema(fields), [field for field in stored if not pa.types.is_struct(field.type)]
+            dense = [field for field in stored if not pa.types.is_struct(field.type)]
+            self._plans()[layout] = with_nested_int96(footer), pa.schema(fields), dense
         return self._plans()[layout]
