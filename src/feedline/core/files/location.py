@@ -21,6 +21,8 @@ from feedline.core.files.stores.other import FsspecStore
 
 # Not urlsplit, for which the ? of a glob or a # in a name would end the path.
 _URL = re.compile(r"(?P<scheme>[a-zA-Z][\w+.-]*)://(?:(?P<login>[^/]*)@)?(?P<host>[^/?]*)(?P<path>.*)", re.S)
+# AWS secrets often hold a slash, and the rest of one would be shown in messages as a path.
+_SLASH_IN_LOGIN = re.compile(r"(?:s3[an]?|https?)://[^/:@\[]+:(?!\d+/)[^/@]*/[^@]*@", re.I)
 _S3_QUERY = re.compile(r"\?((?:region|scheme|endpoint_override)=.*)")
 _AZURE_QUERY = re.compile(r"\?((?:[^/]*&)?sig=.*)")
 _LOCAL = LocalStore()
@@ -64,6 +66,8 @@ def locate(
     text, options = os.fspath(path), dict(storage_options or {})
     if not text:
         raise ValueError("A path cannot be empty.")
+    if _SLASH_IN_LOGIN.match(text):
+        raise ValueError("The password in this URL holds a slash. Write it as %2F, or pass it in storage_options.")
     if filesystem is not None:
         if options:
             raise ValueError("Pass filesystem or storage_options, not both: a filesystem has its options already.")

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import IO, Any
 from urllib.parse import unquote, urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import pyarrow as pa
 import urllib3
@@ -23,6 +24,7 @@ from feedline.core.sizes import MIB
 
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
 _COPIES = 64
+_POOL: dict[str, Any] = {"maxsize": 64, "timeout": urllib3.Timeout(None, 10, 30)}
 _REDIRECTS_ONLY = urllib3.Retry(total=None, connect=0, read=0, other=0, redirect=10, respect_retry_after_header=False)
 
 
@@ -104,12 +106,10 @@ class HttpStore(Store):
     @contextmanager
     def _get(self, url: str, start: int, stop: int) -> Iterator[urllib3.BaseHTTPResponse]:
         headers = self._headers | {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
-        if login := urlsplit(url).netloc.rpartition("@")[0]:
-            headers["Authorization"] = f"Basic {base64.b64encode(unquote(login).encode()).decode()}"
-            url = url.replace(f"{login}@", "", 1)
-        pool = per_process("http", lambda: urllib3.PoolManager(maxsize=64, timeout=urllib3.Timeout(None, 10, 30)))
+        url, login = _without_login(url, "Authorization")
+        headers |= login
         try:
-            response = pool.request(
+            response = _pool(url).request(
                 "GET", url, headers=headers, retries=_REDIRECTS_ONLY, preload_content=False, decode_content=False
             )
         except urllib3.exceptions.MaxRetryError as error:
@@ -125,6 +125,22 @@ class HttpStore(Store):
         finally:
             response.close()  # ends the connection only if part of the body is unread
             response.release_conn()
+
+
+def _without_login(url: str, header: str) -> tuple[str, dict[str, str]]:
+    """The URL without its `user:password@`, and the header that carries them instead."""
+    if not (login := urlsplit(url).netloc.rpartition("@")[0]):
+        return url, {}
+    return url.replace(f"{login}@", "", 1), {header: f"Basic {base64.b64encode(unquote(login).encode()).decode()}"}
+
+
+def _pool(url: str) -> urllib3.PoolManager:
+    """The connections for a URL, through the proxy that http_proxy, https_proxy and no_proxy choose."""
+    parts = urlsplit(url)
+    if not (proxy := getproxies().get(parts.scheme)) or proxy_bypass(parts.netloc):
+        return per_process("http", lambda: urllib3.PoolManager(**_POOL))
+    address, login = _without_login(proxy if "://" in proxy else f"http://{proxy}", "Proxy-Authorization")
+    return per_process(("http", proxy), lambda: urllib3.ProxyManager(address, proxy_headers=login, **_POOL))
 
 
 def _tag(response: urllib3.BaseHTTPResponse) -> str | None:
