@@ -70,7 +70,7 @@ class Decoder {
       if (out_.rows == capacity) reserve(capacity = more_rows(record.start - data.data(), data.size()));
       if (read_row(padded(record, data))) {
         out_.offsets.data<int64_t>()[out_.rows++] = record.start - data.data();
-      } else if (plan_.skip_faults) {
+      } else if (plan_.skip_faults && !misjudged(record)) {
         undo_row();
         out_.skipped += record.open ? count_lines(record) : 1;
       } else {
@@ -248,6 +248,16 @@ class Decoder {
   size_t count_lines(const Record& record) const {
     Dialect unquoted{dialect_.delimiter, kNone};
     return frame({record.start, static_cast<size_t>(record.end - record.start)}, unquoted, {}, true).rows;
+  }
+
+  // A fraction in a column that the sample took for integers is sound, and to skip it would bias the data.
+  bool misjudged(const Record& record) const {
+    const Fault fault = explain(record);
+    if (fault.problem != Problem::Misfit) return false;
+    const Column& column = out_.columns[fault.field];
+    double number;
+    return column.kind == Kind::Integer && !column.stated &&
+           parse_float(trimmed(fault.text), plan_.decimal, false, number);
   }
 
   // A record of the wrong shape also puts values in the wrong columns, so its shape is the cause to report.

@@ -5,8 +5,12 @@
 #include <charconv>
 
 #include "csv_grammar.hpp"
+#include "numerals.hpp"
 
 namespace feedline::csv {
+
+using numerals::non_digits;
+using numerals::value_of;
 
 constexpr size_t kLookAhead = 16;  // how many bytes must be readable after a record
 constexpr uint64_t kExactInFloat = uint64_t{1} << 53;
@@ -52,23 +56,14 @@ inline uint64_t load_digits(const char* at, size_t count) {
   return (load_word(at) ^ each_byte('0')) << (64 - 8 * count);
 }
 
-inline uint64_t non_digits(uint64_t digits) { return ((digits + each_byte(0x76)) | digits) & each_byte(0x80); }
-
-inline uint64_t value_of(uint64_t digits) {
-  digits = (digits * (10 << 8 | 1)) >> 8 & 0x00FF00FF00FF00FF;
-  digits = (digits * (100 << 16 | 1)) >> 16 & 0x0000FFFF0000FFFF;
-  return (digits * (uint64_t{10000} << 32 | 1)) >> 32;
-}
-
 // Appends `count` digits to `value`. False if any is not a digit.
 inline bool append_digits(const char* at, size_t count, uint64_t& value) {
-  static constexpr uint64_t scale[] = {1, 10, 100, 1000, 10000, 100000, 1000000, 10000000, 100000000};
   uint64_t others = 0;
   for (size_t step; count; at += step, count -= step) {
     step = std::min<size_t>(count, 8);
     uint64_t digits = load_digits(at, step);
     others |= non_digits(digits);
-    value = value * scale[step] + value_of(digits);
+    value = value * numerals::kScales[step] + value_of(digits);
   }
   return !others;
 }

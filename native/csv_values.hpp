@@ -111,10 +111,6 @@ inline bool parse_bool(std::string_view text, bool stated, bool& result) {
   return result || spells(text, "false") || (stated && text == "0");
 }
 
-inline bool is_utf8(std::string_view text) {
-  return feedline::is_utf8(reinterpret_cast<const uint8_t*>(text.data()), text.size());
-}
-
 struct Nulls {
   std::vector<std::string> tokens;
   bool in_text = false;  // the user chose the tokens; otherwise NA may be Namibia

@@ -2,30 +2,14 @@
 #pragma once
 
 #include "lines.hpp"
+#include "utf8.hpp"
 
 namespace feedline::keyvalue {
 
 using lines::Span;
 
-inline bool is_utf8(Span text) {
-  for (const uint8_t* at = text.begin; at != text.end;) {
-    const uint8_t lead = *at++;
-    if (lead < 0x80) continue;
-    const int more = lead >= 0xF0 ? 3 : lead >= 0xE0 ? 2 : 1;
-    if (lead < 0xC2 || lead > 0xF4 || text.end - at < more) return false;
-    uint32_t point = lead & (0x3F >> more);
-    for (const uint8_t* stop = at + more; at != stop; ++at) {
-      if ((*at & 0xC0) != 0x80) return false;
-      point = point << 6 | (*at & 0x3F);
-    }
-    static constexpr uint32_t least[] = {0, 0x80, 0x800, 0x10000};
-    if (point < least[more] || point > 0x10FFFF || (point >= 0xD800 && point < 0xE000)) return false;
-  }
-  return true;
-}
-
 inline void check_utf8(Span text) {
-  if (!is_utf8(text)) throw Damage("the text is not UTF-8; if it has another encoding, pass encoding=", 0);
+  if (!is_utf8(text.text())) throw Damage("the text is not UTF-8; if it has another encoding, pass encoding=", 0);
 }
 
 // A sink has `key(name)`, `value(text)` and `knows(name)`, and two short cuts that return where what they took ends,

@@ -21,6 +21,15 @@ inline constexpr double kPowersOfTen[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e
                                           1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
 inline constexpr uint32_t kScales[] = {1, 10, 100, 1000, 10000, 100000, 1000000, 10000000, 100000000};
 
+// A word holds eight bytes less '0', the first in its lowest byte. Bytes after the first non-digit may be misjudged.
+inline uint64_t non_digits(uint64_t word) { return ((word + 0x7676767676767676) | word) & 0x8080808080808080; }
+
+inline uint64_t value_of(uint64_t word) {
+  word = (word * (10 << 8 | 1) >> 8) & 0x00FF00FF00FF00FF;
+  word = (word * (100 << 16 | 1) >> 16) & 0x0000FFFF0000FFFF;
+  return word * (uint64_t{10000} << 32 | 1) >> 32;
+}
+
 // The digits that eight bytes start with, read at once: a loop mispredicts its exit whenever lengths vary.
 struct Eight {
   uint64_t value = 0;
@@ -31,13 +40,9 @@ struct Eight {
     uint64_t word;
     std::memcpy(&word, at, 8);
     word ^= 0x3030303030303030;
-    const uint64_t others = ((word + 0x7676767676767676) | word) & 0x8080808080808080;
+    const uint64_t others = non_digits(word);
     count = others ? static_cast<unsigned>(__builtin_ctzll(others)) / 8 : 8;
-    if (!count) return;
-    word <<= 64 - 8 * count;
-    word = (word * (10 << 8 | 1) >> 8) & 0x00FF00FF00FF00FF;
-    word = (word * (100 << 16 | 1) >> 16) & 0x0000FFFF0000FFFF;
-    value = word * (uint64_t{10000} << 32 | 1) >> 32;
+    if (count) value = value_of(word << (64 - 8 * count));
   }
 };
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <string_view>
 
 namespace feedline {
 
@@ -29,5 +30,7 @@ inline bool is_utf8(const uint8_t* text, size_t size) {
   }
   return true;
 }
+
+inline bool is_utf8(std::string_view text) { return is_utf8(reinterpret_cast<const uint8_t*>(text.data()), text.size()); }
 
 }  // namespace feedline

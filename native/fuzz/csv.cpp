@@ -14,7 +14,7 @@ void check_column(const Column& column, size_t rows) {
   if (!column.has_text()) return;
   const int32_t* offsets = column.values.data<int32_t>();
   require(std::is_sorted(offsets, offsets + rows + 1) && static_cast<size_t>(offsets[rows]) <= column.text.size());
-  require(column.kind == Kind::Bytes || is_utf8({column.text.data<char>(), static_cast<size_t>(offsets[rows])}));
+  require(column.kind == Kind::Bytes || feedline::is_utf8({column.text.data<char>(), static_cast<size_t>(offsets[rows])}));
 }
 
 bool same_values(const Column& one, const Column& other) {

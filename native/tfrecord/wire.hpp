@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "buffer.hpp"
+#include "utf8.hpp"
 
 namespace feedline::tfrecord {
 
@@ -83,21 +84,6 @@ inline size_t count_numbers(const Field& field, Wire wire) {
   return bytes.size() / width;
 }
 
-inline bool is_utf8(Span text) {
-  while (!text.empty()) {
-    uint32_t point = *text.begin++;
-    if (point < 0x80) continue;
-    size_t more = point >= 0xf0 ? 3 : point >= 0xe0 ? 2 : 1;
-    if (point < 0xc2 || point > 0xf4 || more > text.size()) return false;
-    point &= 0x3fu >> more;
-    for (size_t i = 0; i < more; ++i, ++text.begin) {
-      if ((*text.begin & 0xc0) != 0x80) return false;
-      point = point << 6 | (*text.begin & 0x3fu);
-    }
-    constexpr uint32_t kLeast[] = {0, 0x80, 0x800, 0x10000};
-    if (point < kLeast[more] || point > 0x10ffff || (point >= 0xd800 && point < 0xe000)) return false;
-  }
-  return true;
-}
+inline bool is_utf8(Span text) { return feedline::is_utf8(text.begin, text.size()); }
 
 }  // namespace feedline::tfrecord

@@ -114,7 +114,7 @@ def test_the_row_count_survives_without_columns():
 )
 def test_a_lossy_cast_names_the_place_the_column_and_the_value(values, type, shown):
     with pytest.raises(SchemaError, match=f"part-7: column 'c'.*holds.*{shown}.*schema="):
-        conform(pa.table({"c": values}), pa.schema({"c": as_type(type)}), "part-7")
+        conform(pa.table({"c": values}), pa.schema({"c": as_type(type)}), "part-7", stated=["c"])
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_a_lossy_cast_names_the_place_the_column_and_the_value(values, type, sho
     ],
 )
 def test_a_stated_type_is_taken_where_the_values_fit(values, type, expected):
-    table = conform(pa.table({"c": values}), pa.schema({"c": as_type(type)}), "file")
+    table = conform(pa.table({"c": values}), pa.schema({"c": as_type(type)}), "file", stated=["c"])
     table.validate(full=True)
     assert (table["c"].type, [row["c"] for row in to_rows(table, arrays=False)]) == (as_type(type), expected)
 
@@ -149,3 +149,13 @@ def test_tensors_of_two_shapes_and_lists_join_as_nested_lists():
     joined = concat([from_batch({"x": small}).slice(1), from_batch({"x": large}), pa.table({"x": [[[9]]]})])
     assert joined["x"].to_pylist() == [small[1].tolist(), large[0].tolist(), [[9]]]
     assert [row["x"].shape for row in to_rows(joined)] == [(2, 2), (1, 3), (1, 1)]
+
+
+@pytest.mark.parametrize(
+    ("value", "wanted"), [("007", 7), (["007"], [7]), ({"a": "007"}, {"a": 7}), (True, 1), (7, "7")]
+)
+def test_conform_changes_the_kind_of_a_value_only_to_a_stated_type(value, wanted):
+    table, other = pa.table({"x": [value]}), pa.table({"x": [wanted]})
+    with pytest.raises(SchemaError, match="'x'.*in part-0.*schema="):
+        conform(table, other.schema, "part-0")
+    assert conform(table, other.schema, "part-0", stated=["x"]) == other

@@ -16,6 +16,7 @@ from feedline.core.files.partitions import partition_types, partition_value
 from feedline.core.once import forget, once
 from feedline.core.sizes import parse_size
 from feedline.core.source import Skipped, Source, Split
+from feedline.formats.probe import probe
 
 
 class ReadOptions(TypedDict, total=False):
@@ -33,6 +34,9 @@ class FileSource(Source):
     """Files of one format. A split's key is a tuple that starts with the index of its file in `files`."""
 
     format: ClassVar[str]
+
+    companions: ClassVar[tuple[str, ...]] = ()
+    """The endings of files that lie beside this format's own and hold no rows."""
 
     def __init__(
         self,
@@ -108,10 +112,11 @@ class FileSource(Source):
             if (at := schema.get_field_index(key)) >= 0 and table.schema.get_field_index(key) < 0:
                 column = pa.repeat(partition_value(file, key, schema.field(at).type), table.num_rows)
                 table = table.append_column(key, column) if table.num_columns else pa.table({key: column})
-        return column_tools.conform(table, schema, self.locate(split))
+        return column_tools.conform(table, schema, self.locate(split), self.types)
 
     def select(self, names: Sequence[str]) -> Source | None:
-        if self.columns is not None and not set(names) <= set(self.columns):
+        # A record that is damaged only in another column would no longer be skipped.
+        if self.skip or (self.columns is not None and not set(names) <= set(self.columns)):
             return None
         narrowed = copy.copy(self)
         forget(narrowed)
@@ -139,8 +144,13 @@ class FileSource(Source):
         return {
             "format": self.format,
             "files": [[file.name.rpartition("/")[2], file.size, dict(file.partitions)] for file in self.files],
+            "first and last bytes": self._probe(),
             "reader options": options | self.settings(),
         }
 
     def stamp(self) -> Any:
         return digest([[file.name, file.stamp] for file in self.files])
+
+    @once
+    def _probe(self) -> str:
+        return probe(self.files)

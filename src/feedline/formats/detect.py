@@ -25,11 +25,15 @@ def detect(
     files = list_files(paths, filesystem, storage_options)
     sample = _sample([file for file in files if file.size] or files)
     heads = list(zip(sample, parallel_map(_head, sample, any(file.remote for file in sample))))
-    examples: dict[str | None, File] = {}
     # A part without content, compressed or not, has a say only if all are like it.
-    for file, head in [pair for pair in heads if pair[1].strip()] or heads:
-        name = next((name for name, source in formats.items() if source.recognises(file.name, head)), None)
-        examples.setdefault(name, file)
+    names = {
+        file: next((name for name, source in formats.items() if source.recognises(file.name, head)), None)
+        for file, head in [pair for pair in heads if pair[1].strip()] or heads
+    }
+    companions = tuple(ending for name in names.values() if name for ending in formats[name].companions)
+    examples: dict[str | None, File] = {}
+    for file in [file for file in names if not file.name.endswith(companions)] or names:
+        examples.setdefault(names[file], file)
     if len(examples) > 1:
         found = " and ".join(f"{file.name} is {name or 'of no known format'}" for name, file in examples.items())
         raise DataError(

@@ -111,14 +111,19 @@ class KeyValueSource(LineSource):
         rows, skipped, decoded, misjudged = keyvalue.decode(data, self._separators, plan, ignore_others, self.skip)
         if misjudged:
             damage = Damage(*misjudged)
-            examples = '"float64", "string" or "list<int64>"'
-            remedy = f"State its type, such as {examples}, with schema={{{damage.column!r}: ...}}."
-            raise self.misjudged(file, damage, offset, remedy)
+            raise self.misjudged(file, damage, offset, damage.column, self._wider(damage.column, data))
         if skipped:
             yield Skipped(skipped)
         if rows:
             arrays = {name: _array(kind, is_list, rows, *made) for (name, kind, is_list, _), made in zip(plan, decoded)}
             yield make_table(arrays, rows)
+
+    def _wider(self, name: str, data: memoryview) -> pa.DataType:
+        """The type that a sample with these lines in it would have given a key, or else text."""
+        keys = keyvalue.survey(b"\n".join([*(sample for _, sample in self.samples()), data]), self._separators)
+        kind, several = next(((kind, several) for key, kind, several in keys if key == name), (Kind.TEXT, False))
+        item = pa.string() if (kind, several) == self._sampled().get(name) else _TYPES[kind]
+        return pa.list_(item) if several else item
 
 
 def _item_type(field: pa.Field) -> tuple[bool, pa.DataType]:

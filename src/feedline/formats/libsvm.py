@@ -117,7 +117,8 @@ class LibsvmSource(LineSource):
             yield from self._tables(file, data, offset)
         except Damage as damage:
             if damage.column == "label" and "label" not in self.types:
-                raise self.misjudged(file, damage, offset, 'Pass schema={"label": "float64"}.') from None
+                wider = pa.list_(pa.float64()) if self.multilabel else pa.float64()
+                raise self.misjudged(file, damage, offset, "label", wider) from None
             raise
 
     def _tables(self, file: File, data: memoryview, offset: int) -> Iterator[pa.Table | Skipped]:
@@ -135,7 +136,7 @@ class LibsvmSource(LineSource):
         label_offsets, labels, has_qid, qids, offsets, indices, values = buffers
         if self.columns is None and "qid" not in self.wanted().names and has_qid.any():
             damage = Damage("the first lines have no qid", max(bytes(data).find(b"qid:"), 0), column="qid")
-            raise self.misjudged(file, damage, offset, 'Pass schema={"qid": "int64"}.')
+            raise self.misjudged(file, damage, offset, "qid", pa.int64())
         label, numbers = _numbers(self._label_type(), labels), _numbers(self._float, values)
         arrays = {
             "label": _lists(label_offsets, label) if self.multilabel else label,

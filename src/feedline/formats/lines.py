@@ -7,11 +7,12 @@ import re
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any, Unpack, cast
+from typing import Any, Unpack
 
 import pyarrow as pa
 
 from feedline._native import Damage, lines
+from feedline.core.columns.types import spell_type
 from feedline.core.errors import DataError, SchemaError
 from feedline.core.files import File, Paths
 from feedline.core.once import once
@@ -19,7 +20,9 @@ from feedline.core.parallel import parallel_map
 from feedline.core.sizes import GIB, KIB, MIB, format_size, parse_size
 from feedline.core.source import Skipped
 from feedline.formats.base import ReadOptions
+from feedline.formats.probe import spread
 from feedline.formats.records import MAX_RECORD_SIZE, SAMPLE_SIZE, SPLIT_SIZE, RecordSource
+from feedline.formats.transcoding import as_utf8
 
 SAMPLE_FILES = 16
 NOT_UTF8 = "the text is not UTF-8; if it has another encoding, pass encoding="
@@ -53,8 +56,7 @@ class LineSource(RecordSource):
         if self.max_record_size > 2 * GIB - 16 * MIB:
             raise ValueError("max_record_size can be at most 2032MiB for lines of text.")
         super().__init__(paths, **options)
-        if self.encoding != "utf-8":
-            self.files = [cast(File, _Transcoded(file, self.encoding)) for file in self.files]
+        self.files = as_utf8(self.files, self.encoding)
         self._long_lines: dict[str, range] = {}
 
     @abstractmethod
@@ -112,14 +114,12 @@ class LineSource(RecordSource):
 
     def samples(self, files: int = SAMPLE_FILES) -> list[tuple[File, memoryview]]:
         """The first lines of files from across the data set, which `split_size` has no say in."""
-        filled = [file for file in self.files if file.size]
-        count = min(files, len(filled))
-        chosen = [filled[number * (len(filled) - 1) // max(count - 1, 1)] for number in range(count)]
-        size = SAMPLE_SIZE // max(count, 1)
+        chosen = spread(self.files, files)
+        size = SAMPLE_SIZE // max(len(chosen), 1)
         found = parallel_map(lambda file: self._first_lines(file, size), chosen, self.remote)
         if samples := [(file, data) for file, data in zip(chosen, found) if len(data)]:
             return samples
-        every = ((file, self._first_lines(file, SAMPLE_SIZE)) for file in filled)
+        every = ((file, self._first_lines(file, SAMPLE_SIZE)) for file in self.files if file.size)
         return list(islice(((file, data) for file, data in every if len(data)), 1))
 
     def head(self, file: File, size: int = SAMPLE_SIZE) -> tuple[memoryview, int]:
@@ -161,9 +161,12 @@ class LineSource(RecordSource):
     def damaged(self, file: File, damage: Damage, offset: int) -> DataError:
         return DataError(f'{self._describe(file, damage, offset)} Pass on_error="skip" to skip and count such lines.')
 
-    def misjudged(self, file: File, damage: Damage, offset: int, remedy: str) -> SchemaError:
-        """The error for a sound line that the sample did not foresee. It is never skipped."""
-        return SchemaError(f"{self._describe(file, damage, offset)} {remedy}")
+    def misjudged(self, file: File, damage: Damage, offset: int, column: str, type_: pa.DataType) -> SchemaError:
+        """The error for a sound line that the sample did not foresee, which `type_` holds. It is never skipped."""
+        return SchemaError(
+            f"{self._describe(file, damage, offset)} "
+            f"Pass schema={{{column!r}: {spell_type(type_)}}}, or choose columns= without it."
+        )
 
     def _describe(self, file: File, damage: Damage, offset: int) -> str:
         column = f", column {damage.column!r}" if damage.column else ""
@@ -190,26 +193,3 @@ def first_lines(head: bytes) -> list[bytes]:
     """The lines that are not blank in a file's first bytes, less a last one that may be cut short."""
     found = head.removeprefix(codecs.BOM_UTF8).splitlines()
     return [line.strip() for line in found[:-1] or found if line.strip()]
-
-
-class _Transcoded:
-    """A file in another encoding, seen as UTF-8. Like a compressed file, it can only be read from its start."""
-
-    def __init__(self, file: File, encoding: str) -> None:
-        self._file, self.codec = file, encoding
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._file, name)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Transcoded, (self._file, self.codec)
-
-    def compression_ratio(self, codec: str) -> float:
-        return self._file.compression_ratio(self._file.codec)
-
-    def stream(self, chunk_size: int, codec: str) -> Iterator[bytes]:
-        try:
-            for text in codecs.iterdecode(self._file.stream(chunk_size, self._file.codec), codec):
-                yield text.encode()
-        except UnicodeError as error:
-            raise DataError(f"{self._file.name} is not {codec} text ({error}). Check encoding=.") from None

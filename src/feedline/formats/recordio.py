@@ -22,7 +22,6 @@ from feedline.formats.records import SAMPLE_SIZE, RecordSource
 
 _MAGIC = b"\x0a\x23\xd7\xce"
 _WORD = 4
-_COMPANIONS = (".idx", ".lst")
 
 
 class RecordioSource(RecordSource):
@@ -37,6 +36,7 @@ class RecordioSource(RecordSource):
     """
 
     format = "recordio"
+    companions = (".idx", ".lst")
 
     def __init__(
         self,
@@ -47,7 +47,7 @@ class RecordioSource(RecordSource):
         **options: Unpack[ReadOptions],
     ) -> None:
         super().__init__(paths, **options)
-        records = [file for file in self.files if not file.name.endswith(_COMPANIONS)]
+        records = [file for file in self.files if not file.name.endswith(self.companions)]
         if not records:
             raise DataError(f"{self.files[0].name} only lists records. Pass the .rec file that holds them.")
         self.files = records

@@ -133,7 +133,9 @@ class RecordSource(FileSource):
         list(parallel_map(self._find_cuts, [split.key[0] for split in cut], self.remote))
 
     def _find_cuts(self, number: int) -> None:
-        self._cut(number, self._parts(self.files[number]) - 1)
+        parts = self._parts(self.files[number])
+        self._cut(number, parts - 1)
+        self._cut(number, parts)
 
     def _parts(self, file: File) -> int:
         return 1 if self.codec(file) else -(-file.size // (self.split_size or SPLIT_SIZE))
@@ -143,6 +145,8 @@ class RecordSource(FileSource):
         file = self.files[number]
         nominal, first = part * (self.split_size or SPLIT_SIZE), self.first_record(file)
         if nominal >= file.size:
+            if number in self._indexes():  # only a complete index is saved
+                self._entry(number, part - 1)
             return file.size
         if nominal <= first:
             return first
@@ -152,7 +156,8 @@ class RecordSource(FileSource):
     def _entry(self, number: int, part: int) -> Entry:
         file, indexes = self.files[number], self._indexes()
         if number not in indexes:
-            key = [file.name, file.size, file.stamp, self.format, self.split_size, self.skip, self.settings()]
+            step = self.split_size or SPLIT_SIZE
+            key = [file.name, file.size, file.stamp, self.format, step, self.skip, self.settings()]
             indexes.setdefault(number, Index(key, self._parts(file)))
         return indexes[number].entry(part, partial(self._scan, file))
 

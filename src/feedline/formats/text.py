@@ -135,10 +135,7 @@ class TextSource(LineSource):
                         f"parse returned a column {name!r} that the sampled lines did not have. "
                         f"State its type with schema={{{name!r}: ...}}, or choose columns= without it."
                     )
-            # A cast would turn "007" into 7 without complaint, which only a stated type may do.
-            unstated = pa.schema([field for field in table.schema if field.name not in self.types])
-            column_tools.merge_schemas([("the first lines", self.wanted()), ("this one", unstated)])
-            return column_tools.conform(table, self.wanted(), "the result of parse")
+            return column_tools.conform(table, self.wanted(), "the result of parse", self.types)
         except SchemaError as error:
             problem = error
         if middle := len(rows) // 2:

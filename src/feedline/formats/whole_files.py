@@ -98,11 +98,8 @@ class WholeFileSource(FileSource):
                     f"{file.name}: reader gave a column {new[0]!r} that the first rows did not have. "
                     f"State its type with schema={{{new[0]!r}: ...}}, or choose columns= without it."
                 )
-            # A cast would turn "007" into 7 without complaint, which only a stated type may do.
-            unstated = pa.schema([field for field in part.schema if field.name not in self.types])
-            column_tools.merge_schemas([("the first rows", self.wanted()), (file.name, unstated)])
             kept = [field for field in self.schema() if field.name in known or field.name in part.column_names]
-            yield column_tools.conform(part, pa.schema(kept), file.name)
+            yield column_tools.conform(part, pa.schema(kept), file.name, self.types)
 
     def read(self, split: Split) -> Iterator[pa.Table | Skipped]:
         """Joins what small files give, so that each does not become a block."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -14,6 +14,7 @@ from feedline.core.columns.widening import Conflict, widen
 from feedline.core.errors import SchemaError
 
 _NAMES_SHOWN = 30
+_STATE_OR_LEAVE = "State its type with schema=, or leave it out with columns=."
 _FIXED_WIDTH = [*map(pa.from_numpy_dtype, "bhiqBHIQefd"), pa.date32(), pa.timestamp("us")]
 _WIDTHS = {type.id: type.byte_width for type in _FIXED_WIDTH}
 
@@ -44,7 +45,7 @@ def require_columns(names: Iterable[str], existing: Sequence[str], asked_by: str
 
 def merge_schemas(schemas: Sequence[tuple[str, pa.Schema]]) -> pa.Schema:
     """Every column of the named schemas, in the order first seen, each with a type that holds all of its values."""
-    return _merge(schemas, "State its type with schema=, or leave it out with columns=.")
+    return _merge(schemas, _STATE_OR_LEAVE)
 
 
 def _merge(schemas: Sequence[tuple[str, pa.Schema]], remedy: str) -> pa.Schema:
@@ -79,8 +80,19 @@ def _conflict(*types: pa.DataType) -> bool:
     return False
 
 
-def conform(table: pa.Table, schema: pa.Schema, where: str) -> pa.Table:
-    """The table with exactly the columns of `schema`: absent ones are null, and no cast changes a value."""
+def conform(table: pa.Table, schema: pa.Schema, where: str, stated: Container[str] = ()) -> pa.Table:
+    """The table with exactly the columns of `schema`: absent ones are null, and no cast changes a value.
+
+    Only a column whose type is `stated` may become another kind of value, as the text "007" becomes 7.
+    """
+    if table.schema.equals(schema):
+        return table
+    wanted = dict(zip(schema.names, schema.types))
+    for name, type in zip(table.schema.names, table.schema.types):
+        if name not in stated and _conflict(type, wanted.get(name, type)):
+            raise SchemaError(
+                f"Column {name!r} is {wanted[name]} in the first rows but {type} in {where}. {_STATE_OR_LEAVE}"
+            )
     return _conform(table, schema, where, "State a type that holds it with schema=.")
 
 

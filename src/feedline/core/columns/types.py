@@ -61,6 +61,16 @@ def as_type(spec: Any) -> pa.DataType:
         ) from None
 
 
+def spell_type(type: pa.DataType) -> str:
+    """Python text for a type of plain values, lists and structs, which `as_type` takes."""
+    if pa.types.is_struct(type):
+        return "{" + ", ".join(f"{field.name!r}: {spell_type(field.type)}" for field in type) + "}"
+    if pa.types.is_list(type):
+        item = spell_type(type.value_type)
+        return f"'list<{item[1:-1]}>'" if item.startswith("'") else f"list[{item}]"
+    return repr(numpy_dtype(type).name if kind_of(type) == "float" else str(type))
+
+
 def _parse(spec: Any) -> pa.DataType:
     if isinstance(spec, pa.DataType):
         return spec

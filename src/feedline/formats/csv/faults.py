@@ -65,7 +65,8 @@ def misfit(where: str, column: str, value: str, type_: pa.DataType, stated: bool
     other = 'decimal="," if it is a number' if re.fullmatch(r"-?\d+,\d+", value) else "null_values= if it means null"
     return SchemaError(
         f"{where}, column {column!r}: {value!r} cannot be read unaltered as {type_}, {origin}. "
-        f"Pass schema={{{column!r}: {wider!r}}}, or {other}; {SKIP_ADVICE}"
+        f"Pass schema={{{column!r}: {wider!r}}}"
+        + ("." if fractional and not stated else f", or {other}; {SKIP_ADVICE}")
     )
 
 

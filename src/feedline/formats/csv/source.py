@@ -6,7 +6,7 @@ import codecs
 import re
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any, Unpack, cast
+from typing import Any, Unpack
 
 import pyarrow as pa
 
@@ -25,8 +25,8 @@ from feedline.formats.csv.decoder import Decoder
 from feedline.formats.csv.dialect import DELIMITERS, Head
 from feedline.formats.csv.options import Grammar, Nulls, Options
 from feedline.formats.csv.parts import HEAD_SIZE, Parts
-from feedline.formats.csv.transcoding import Transcoded
 from feedline.formats.records import MAX_RECORD_SIZE, SAMPLE_SIZE, RecordSource
+from feedline.formats.transcoding import as_utf8
 
 TOTAL_SAMPLE_SIZE = 4 * MIB
 
@@ -85,8 +85,7 @@ class CsvSource(RecordSource):
         )
         self.max_record_size = parse_size(max_record_size, "max_record_size")
         super().__init__(paths, **options)
-        if self.options.encoding != "utf-8":
-            self.files = [cast(File, Transcoded(file, encoding)) for file in self.files]
+        self.files = as_utf8(self.files, self.options.encoding)
         self.parts = Parts(self.files, self.options, self.max_record_size)
 
     @staticmethod

@@ -114,12 +114,21 @@ class JsonlSource(LineSource):
                 path = error.path if isinstance(error, values.Misfit) else []
                 damage = Damage(str(error), start, column=".".join(path))
                 if isinstance(error, values.Misfit) and error.sound:
-                    remedy = f"State the type with schema={{{path[0]!r}: ...}}, or choose columns= without it."
-                    raise self.misjudged(file, damage, offset, remedy) from None
+                    raise self.misjudged(file, damage, offset, path[0], self._wider(path[0], line)) from None
                 if not self.skip:
                     raise self.damaged(file, damage, offset) from None
                 yield Skipped(1)
         yield make_table(dict(zip(types, pa.array(rows, pa.struct(types)).flatten())), len(rows))
+
+    def _wider(self, name: str, line: bytes) -> pa.DataType:
+        """The type that a sample with this line in it would have given a column, or else text, which holds anything."""
+        try:
+            late = [values.load_object(line, exact=False).get(name)]
+            type_ = values.infer(self._sampled().get(name, []) + late, name)
+            values.fit(values.load_object(line).get(name), type_, stated=False)
+        except (ValueError, SchemaError):
+            return pa.string()
+        return type_
 
 
 def _has_time(type_: pa.DataType) -> bool:

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import codecs
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 from feedline.core.errors import DataError
 from feedline.core.files import File
 
 
-class Transcoded:
+def as_utf8(files: list[File], encoding: str) -> list[File]:
+    return files if encoding == "utf-8" else [cast(File, _Transcoded(file, encoding)) for file in files]
+
+
+class _Transcoded:
     """Stands in for a file, and streams its text as UTF-8. Like a compressed file, it cannot be cut."""
 
     codec = "transcoded"
@@ -28,7 +32,7 @@ class Transcoded:
             for text in codecs.iterdecode(self._file.stream(chunk_size, self._file.codec), self._encoding):
                 yield text.encode()
         except UnicodeError as error:
-            raise DataError(f"{self.name}: the text is not {self._encoding} ({error}). Check encoding=.") from None
+            raise DataError(f"{self.name} is not {self._encoding} text ({error}). Check encoding=.") from None
 
     def compression_ratio(self, codec: str | None) -> float:
-        return self._file.compression_ratio(self._file.codec) if self._file.codec else 1.0
+        return self._file.compression_ratio(self._file.codec)
