@@ -190,4 +190,4 @@ def test_stats_name_the_slow_stage_and_save_a_trace(tmp_path):
     assert stats.bottleneck == "map_batches(slow)"
     assert "workers=" in stats.advice
     stats.save_trace(tmp_path / "trace.json")
-    assert (tmp_path / "trace.json").read_text().count("map_batches(slow)") == 10
+    assert (tmp_path / "trace.json").read_text().count('"map_batches(slow)", "ph": "X"') == 10

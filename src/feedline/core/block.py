@@ -100,7 +100,6 @@ class Batch(Block):
     """One batch exactly as a DataLoader or a user's function made it. It becomes columns only on demand.
 
     `names` label the members of a tuple. `kept` holds columns carried past a function whose result has no keys.
-    Unless `exact`, nothing tells how many rows it has, and `rows` is a guess of at least one.
     """
 
     def __init__(
@@ -112,14 +111,30 @@ class Batch(Block):
         rows: int | None = None,
     ) -> None:
         self.value, self.names, self.like, self.kept = value, names, like, kept or {}
+        self._stated = rows is not None
         rows = columns.evident_length(value, names) if rows is None else rows
-        self.exact = rows is not None
         self.rows = max(columns.batch_length(value, names), 1) if rows is None else rows
         self._table: pa.Table | None = None
 
     @property
     def nbytes(self) -> int:
         return object_size(self.value) + object_size(self.kept)
+
+    @property
+    def exact(self) -> bool:
+        """Whether `rows` is more than a guess. A list of like arrays may be columns, or samples left uncollated."""
+        value = self.value
+        if self._stated or columns.evident_length(value, self.names) is None:
+            return self._stated
+        if self.names or not isinstance(value, list) or len(value) in (1, self.rows):
+            return True
+        return len({(getattr(one, "ndim", None), getattr(one, "dtype", None)) for one in value}) > 1
+
+    def beside_kept(self, members: Mapping[str, Any]) -> dict[str, Any]:
+        """These members and the kept ones, as a user receives them. Until then, Arrow columns keep their nulls."""
+        table = pa.table({name: one for name, one in self.kept.items() if isinstance(one, pa.ChunkedArray)})
+        kept = {**self.kept, **(columns.FunctionInput("numpy", table).give(table) if table.num_columns else {})}
+        return {**kept, **members, **kept}
 
     def slice(self, start: int, stop: int) -> Block:
         return self if stop - start == self.rows else Columns(self.table()).slice(start, stop)

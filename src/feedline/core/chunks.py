@@ -64,7 +64,8 @@ def run_step(
                 yield Parcel(block, output, (*mark, offset, output), group)
                 output += block.rows
 
-    return outputs(flow.map(map(task, chunks)))
+    tasks = map(task, chunks)
+    return outputs(flow.map(tasks if step.row_wise else flow.backlogged(tasks)))
 
 
 def _paced(parcels: Iterable[Parcel], pace: Pace) -> Iterator[list[Parcel]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import resource
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -12,6 +13,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from feedline.core.block import Block
+
+COUNTS_SLEEPS = hasattr(resource, "RUSAGE_THREAD")
 
 Work = Callable[[Sequence[Block], Any], tuple[list[Block], Any]]
 """Takes a task's blocks and its small argument; gives blocks and a small note."""
@@ -37,6 +40,8 @@ class Outcome:
     seconds: float
     cpu_seconds: float
     worker: tuple[int, int]
+    sleeps: int = 0
+    """How often the thread gave up its core, where the system tells. Waiting for the GIL does so every few ms."""
 
 
 class Worker:
@@ -52,10 +57,15 @@ class Worker:
 
     def run(self, blocks: Sequence[Block], argument: Any) -> Outcome:
         work = self.open()
-        started, clock, cpu = time.time(), time.perf_counter(), time.thread_time()
+        started, clock, cpu, sleeps = time.time(), time.perf_counter(), time.thread_time(), _sleeps()
         made, note = work([block.load() for block in blocks], argument)
         worker = os.getpid(), threading.get_native_id()
-        return Outcome(made, note, started, time.perf_counter() - clock, time.thread_time() - cpu, worker)
+        seconds = time.perf_counter() - clock
+        return Outcome(made, note, started, seconds, time.thread_time() - cpu, worker, _sleeps() - sleeps)
+
+
+def _sleeps() -> int:
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw if COUNTS_SLEEPS else 0
 
 
 class Executor(ABC):
@@ -70,8 +80,8 @@ class Executor(ABC):
     remote: ClassVar[bool] = False
     """Whether jobs are pickled. Such pools are slow to start, and so are kept from one epoch to the next."""
 
-    start_backlog: ClassVar[int] = 0
-    """How many tasks may queue, within `memory`, so that a slow start does not hold back the steps before."""
+    start_backlog: int = 0
+    """How many tasks may queue, within `memory`, while the workers start, so that the steps before can run on."""
 
     def __init__(self, job: Job, workers: int, num_gpus: float = 0) -> None:
         self.job, self.workers, self.num_gpus = job, workers, num_gpus

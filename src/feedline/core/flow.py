@@ -36,14 +36,13 @@ class Flow:
         self.executor, self.stats, self._max_bytes = executor, stats, max_bytes
         self._lookahead = lookahead and executor.concurrent
         self._feeders: list[Ahead[Any]] = []
+        self._backlog: Ahead[Any] | None = None
         self._lock = threading.RLock()
         self._closed = False
         self._latest_size = 0
 
     def map(self, tasks: Iterable[Task[T]], max_tasks: int | None = None) -> Iterator[tuple[T, Outcome]]:
         """Tasks are drawn on a thread of their own, so that the steps of a pipeline overlap."""
-        if self._lookahead and self.executor.start_backlog:
-            tasks = self._backlogged(tasks)
         started = self._started(tasks)
         if self._lookahead:
             with self._lock:
@@ -52,6 +51,16 @@ class Flow:
                 started = Ahead("feeder", started, lambda entry: entry[1], max_tasks, self._max_bytes)
                 self._feeders.append(started)
         return map(self._finish, started)
+
+    def backlogged(self, tasks: Iterable[Task[T]]) -> Iterable[Task[T]]:
+        """The same tasks, drawn far ahead until the first outcome, if the workers are slow to start."""
+        if not (self._lookahead and (count := self.executor.start_backlog)):
+            return tasks
+        with self._lock:
+            self._check_open()
+            self._backlog = Ahead("backlog", tasks, lambda task: task.size, count, self._max_bytes // 2)
+            self._feeders.append(self._backlog)
+            return self._backlog
 
     def follow(self, tasks: Iterable[Task[T]]) -> Iterator[tuple[T, Outcome]]:
         """For an endless series on one lane, which the caller leaves when an outcome says so."""
@@ -69,14 +78,6 @@ class Flow:
         for feeder in self._feeders:
             feeder.close()
         self.executor.abandon()
-
-    def _backlogged(self, tasks: Iterable[Task[T]]) -> Iterator[Task[T]]:
-        """Lets the steps before this one run on while its workers start."""
-        with self._lock:
-            self._check_open()
-            backlog = Ahead("backlog", tasks, lambda task: task.size, self.executor.start_backlog, self._max_bytes // 2)
-            self._feeders.append(backlog)
-        return backlog
 
     def _started(self, tasks: Iterable[Task[T]]) -> Iterator[tuple[T, int, Future[Outcome]]]:
         since = time.perf_counter()
@@ -100,8 +101,10 @@ class Flow:
         except CancelledError:
             raise Stopped from None
         except StopIteration as error:  # it would pass for the end of the data
-            raise RuntimeError(f"{self._stats.name} raised StopIteration") from error
+            raise RuntimeError(f"{self.stats.name} raised StopIteration") from error
         self.stats.record(outcome)
+        if self._backlog is not None:
+            self._backlog.narrow(1)
         self._latest_size = sum(block.nbytes for block in outcome.blocks)
         return tag, outcome
 

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
-from feedline.core.executor import Outcome
+from feedline.core.executor import COUNTS_SLEEPS, Outcome
+from feedline.core.parallel import cores
 
 _TRACED_TASKS = 10_000
 _RARE_WAIT = 0.1
+_MOSTLY_IDLE = 0.25
+_SOME_CPU = 0.1
 
 
 @dataclass
@@ -28,13 +34,23 @@ class StageStats:
     busy_seconds: float = 0.0
     cpu_seconds: float = 0.0
     waiting_seconds: float = 0.0
+    sleeps: int = 0
     tasks: deque[tuple[float, float, int, int]] = field(default_factory=lambda: deque(maxlen=_TRACED_TASKS), repr=False)
 
     def record(self, outcome: Outcome) -> None:
         self.rows += sum(block.rows for block in outcome.blocks)
         self.busy_seconds += outcome.seconds
         self.cpu_seconds += outcome.cpu_seconds
+        self.sleeps += outcome.sleeps
         self.tasks.append((outcome.started, outcome.seconds, *outcome.worker))
+
+    @property
+    def workers_used(self) -> int:
+        """The most tasks seen to run at once: one for a file or a stream that is read from its start."""
+        starts = [(started, 1) for started, *_ in list(self.tasks)]
+        ends = [(started + 0.9 * seconds, -1) for started, seconds, *_ in list(self.tasks)]  # clocks differ a little
+        most = max(accumulate(change for _, change in sorted(starts + ends)), default=self.workers)
+        return min(max(most, 1), self.workers)
 
 
 @dataclass
@@ -52,6 +68,7 @@ class Stats:
     seconds: float = 0.0
     waiting_seconds: float = 0.0
     stages: list[StageStats] = field(default_factory=list)
+    cores: int = field(default_factory=cores, repr=False)
 
     @property
     def rows_per_second(self) -> float:
@@ -69,33 +86,66 @@ class Stats:
         stage = self._slowest()
         if stage is None:
             return "The data is ready before it is asked for: the loop that consumes it sets the pace."
+        if stage.is_stream:
+            return "It is read in one stream: raise a DataLoader's num_workers=, or move work from it into a map()."
         if stage.executor == "inline":
             return 'It runs inline: use with_options(executor="threads").'
-        cores_used = stage.cpu_seconds / self.seconds
-        if stage.is_function and stage.executor == "threads" and stage.workers > 1:
-            several_ran = stage.busy_seconds > 1.5 * self.seconds
-            if several_ran and 0.5 < cores_used < 1.2:
-                return 'Its threads share one core, so it is bound by the GIL: pass executor="processes".'
+        if self._load(stage) < _MOSTLY_IDLE:
+            return "No step is busy for long: the time goes to starting workers, or to batches that are too small."
         if stage.is_function:
-            hint = ' (with executor="processes" if it is pure Python)' if stage.executor == "threads" else ""
-            return f"Raise its workers= from {stage.workers}{hint if cores_used > 0.5 else ''}."
+            return self._for_function(stage)
+        if stage.workers_used == 1 < stage.workers:
+            return "Its data can only be read from the start: divide it into more files or row groups, or cache()."
         if stage.cpu_seconds < 0.3 * stage.busy_seconds:
             return "It mostly waits for storage: raise with_options(workers=), read fewer columns=, or cache()."
         return 'It needs more cores: read fewer columns=, cache(), or use with_options(executor="ray").'
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Write each step's latest tasks as a Chrome trace, which Perfetto opens."""
-        events = [
-            {"name": stage.name, "ph": "X", "ts": started * 1e6, "dur": seconds * 1e6, "pid": process, "tid": thread}
-            for stage in self.stages
-            for started, seconds, process, thread in list(stage.tasks)
-        ]
+        tasks = sorted((*task, stage.name) for stage in self.stages for task in list(stage.tasks))
+        events: list[dict[str, Any]] = []
+        ends: dict[tuple[int, int], int] = {}
+        for started, seconds, process, thread, name in tasks:
+            track = {"pid": process, "tid": thread}
+            if (process, thread) not in ends:
+                events.append({"name": "thread_name", "ph": "M", "args": {"name": name}, **track})
+            # Perfetto drops a slice that overlaps the one before it on its thread, even by rounding.
+            start = max(round((started - tasks[0][0]) * 1e6), ends.get((process, thread), 0))
+            end = ends[process, thread] = max(round((started - tasks[0][0] + seconds) * 1e6), start + 1)
+            events.append({"name": name, "ph": "X", "ts": start, "dur": end - start, **track})
         Path(path).write_text(json.dumps({"traceEvents": events}))
 
+    def _load(self, stage: StageStats) -> float:
+        return stage.busy_seconds / stage.workers_used / self.seconds
+
     def _slowest(self) -> StageStats | None:
-        if not self.seconds or self.waiting_seconds < _RARE_WAIT * self.seconds:
+        if not self.seconds or not self.stages or self.waiting_seconds < _RARE_WAIT * self.seconds:
             return None
-        return max(self.stages, key=lambda stage: stage.busy_seconds / stage.workers, default=None)
+        stage = max(self.stages, key=self._load)
+        consumer_load = 1 - self.waiting_seconds / self.seconds
+        return stage if stage.executor == "inline" or self._load(stage) > consumer_load else None
+
+    def _for_function(self, stage: StageStats) -> str:
+        cores_used = stage.cpu_seconds / self.seconds
+        if stage.executor == "threads" and self._is_bound_by_gil(stage):
+            return 'Its threads take turns, so it is bound by the GIL: pass executor="processes".'
+        if stage.workers_used < stage.workers:
+            return "It has too few batches to keep its workers busy: pass a smaller batch_size=, or more memory=."
+        if stage.executor != "ray" and cores_used > 0.75 * self.cores:
+            return 'It uses all the cores: make it cheaper, cache() its result, or pass executor="ray".'
+        never_sleeps = COUNTS_SLEEPS and stage.sleeps < len(stage.tasks) / 2
+        if never_sleeps and _SOME_CPU < stage.cpu_seconds / stage.busy_seconds < 0.7:
+            return 'Its workers wait for cores that other work is using: free some, or pass executor="ray".'
+        if stage.executor == "threads" and stage.workers == 1 and cores_used > _SOME_CPU:
+            return 'Raise its workers= from 1, with executor="processes" if it is pure Python and so bound by the GIL.'
+        return f"Raise its workers= from {stage.workers}."
+
+    def _is_bound_by_gil(self, stage: StageStats) -> bool:
+        """Several threads get one core at most. On a busy machine so does native code, but it never sleeps."""
+        cores_used, off_core = stage.cpu_seconds / self.seconds, stage.busy_seconds - stage.cpu_seconds
+        if stage.busy_seconds < 1.3 * self.seconds or not _SOME_CPU < cores_used < 1.2:
+            return False
+        return stage.sleeps * sys.getswitchinterval() > 0.5 * off_core if stage.sleeps else cores_used > 0.8
 
     def __str__(self) -> str:
         rows: list[Iterable[str]] = [("step", "executor", "workers", "rows", "busy", "waiting")]

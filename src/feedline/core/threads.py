@@ -109,6 +109,9 @@ class Ahead(Generic[T]):
         has_room = len(self._waiting) < self._max_items and self._bytes < self._max_bytes
         return self._closed or has_room or not self._waiting
 
+    def narrow(self, max_items: int) -> None:
+        self._max_items = max_items
+
     def __iter__(self) -> Iterator[T]:
         return self
 

@@ -73,7 +73,7 @@ class AsReturned(Former):
     def form(self, block: Block, batch_size: int) -> Iterable[Any]:
         if not isinstance(block, Batch):
             return self.otherwise.form(block, batch_size)
-        return [{**block.kept, "item": block.value} if block.kept else block.value]
+        return [block.beside_kept({"item": block.value}) if block.kept else block.value]
 
 
 @dataclass(slots=True)

@@ -81,14 +81,13 @@ class MapBatches(Call):
         given = dict(batch) if isinstance(batch, dict) else batch
         result = call(batch)
         if result is None or (self.passes_on and not _holds_inputs(result, given)):
-            carried = columns.FunctionInput("numpy", kept).give(kept)
-            return self._passed_on(result, None, carried, table.schema, len(table))
+            return self._passed_on(result, None, dict(zip(self.keep, kept.columns)), table.schema, len(table))
         made = columns.from_rows(result) if _is_rows(result, len(table)) else inputs.take(result, shown, given)
         return self._as_columns(made, kept, len(table))
 
     def _on_batch(self, block: Batch, call: Callable[[Any], Any]) -> Block:
         shown, names, kept = _set_aside(block, [name for name in self.keep if name not in block.kept])
-        kept, rows = {**block.kept, **kept}, block.rows if _is_counted(block) else None
+        kept, rows = {**block.kept, **kept}, block.rows if block.exact else None
         if kept and self.changes_rows:
             raise StageError(
                 f"it may change the rows, so {list(kept)} could not be matched to them. Have the function with keep= "
@@ -122,14 +121,11 @@ class MapBatches(Call):
             return Batch(None, rows=0)
         if result is None and not self.passes_on:
             raise StageError("it returned None. Return the batch; for side effects alone, end with run().")
-        length = rows if not names and _is_rows(result, rows) else columns.evident_length(result, names)
-        if length is not None:
+        if (names or not _is_rows(result, rows)) and (length := columns.evident_length(result, names)) is not None:
             self._check_rows(rows, length)
-        elif not self.changes_rows:
-            length = rows
-        if kept and isinstance(result, Mapping):
-            result, kept = {**kept, **result, **kept}, {}
-        return Batch(result, names, like, kept, length)
+        rows = None if self.changes_rows else rows
+        made = Batch(result, names, like, kept, rows)
+        return Batch(made.beside_kept(result), like=like, rows=rows) if kept and isinstance(result, Mapping) else made
 
     def _check_rows(self, before: int | None, after: int) -> None:
         if before not in (None, after) and not self.changes_rows:
@@ -161,14 +157,6 @@ def _is_column(value: Any) -> bool:
 def _is_rows(result: Any, rows: int | None) -> bool:
     """Whether the result is a list with an array for each row, which could be mistaken for a list of columns."""
     return isinstance(result, list) and len(result) == rows and any(getattr(one, "ndim", 0) for one in result)
-
-
-def _is_counted(block: Batch) -> bool:
-    """A source's list of like arrays may be columns, or the samples of a DataLoader that does not collate."""
-    value = block.value
-    if block.exact and not block.names and isinstance(value, list) and len(value) != block.rows:
-        return len({(getattr(one, "ndim", None), getattr(one, "dtype", None)) for one in value}) > 1 or len(value) == 1
-    return block.exact
 
 
 def _set_aside(block: Batch, keep: list[str]) -> tuple[Any, Sequence[str] | None, dict[str, Any]]:

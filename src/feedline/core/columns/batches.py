@@ -22,6 +22,7 @@ from feedline.core.columns.tables import make_table
 from feedline.core.errors import SchemaError
 
 _MEMBERS_SEEN = 16
+_SEQUENCES = (list, tuple)
 
 
 def from_batch(batch: Any, names: Sequence[str] | None = None, like: pa.Schema | None = None) -> pa.Table:
@@ -123,28 +124,31 @@ def batch_length(batch: Any, names: Sequence[str] | None = None) -> int:
 
 def evident_length(batch: Any, names: Sequence[str] | None = None) -> int | None:
     """The rows in a batch, if all of it that has a length agrees on one."""
+    lengths: set[int] = set()
     try:
-        if isinstance(batch, list | tuple) and not hasattr(batch, "_fields"):
-            lengths = _lengths(batch) if _holds_columns(batch, names) else {len(batch)}
+        if not isinstance(batch, _SEQUENCES) or hasattr(batch, "_fields"):
+            _add_lengths(lengths, batch.values() if type(batch) is dict else [batch])
+        elif (batch and getattr(batch[0], "ndim", 0)) or _holds_columns(batch, names):
+            _add_lengths(lengths, batch)
         else:
-            lengths = _lengths([batch])
+            return len(batch)
     except Exception:  # a user's own class may raise anything
         return None
     return lengths.pop() if len(lengths) == 1 else None
 
 
-def _lengths(values: Iterable[Any]) -> set[int]:
-    found: set[int] = set()
+def _add_lengths(lengths: set[int], values: Iterable[Any]) -> None:
+    """This runs for each of a DataLoader's batches, so the common cases come first."""
     for value in values:
-        if type(value) is dict:
-            found |= _lengths(value.values())
-        elif (shape := getattr(value, "shape", None)) is not None and isinstance(shape, tuple):
-            found.update(shape[:1])
+        if isinstance(shape := getattr(value, "shape", None), tuple):
+            if shape:
+                lengths.add(shape[0])
+        elif type(value) in _SEQUENCES:
+            lengths.add(len(value))
         elif (members := members_of(value)) is not None:
-            found |= _lengths(members.values())
-        elif isinstance(value, list | tuple | range | pa.Array | pa.ChunkedArray) or hasattr(value, "__arrow_array__"):
-            found.add(len(value))
-    return found
+            _add_lengths(lengths, members.values())
+        elif isinstance(value, list | range | pa.Array | pa.ChunkedArray) or hasattr(value, "__arrow_array__"):
+            lengths.add(len(value))
 
 
 def _length(value: Any) -> int | None:

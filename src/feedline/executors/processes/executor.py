@@ -20,6 +20,8 @@ from feedline.executors import gpus
 from feedline.executors.processes.child import Child
 from feedline.executors.processes.packing import Failure, JobPickler, TaskPickler
 
+_MAX_BACKLOG = 256
+_FILES_PER_BATCH = 32
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 
@@ -34,7 +36,6 @@ class _Task:
 class ProcessExecutor(Executor):
     reads = False
     remote = True
-    start_backlog = 64
 
     def __init__(self, job: Job, workers: int, num_gpus: float = 0) -> None:
         super().__init__(job, workers, num_gpus)
@@ -49,6 +50,8 @@ class ProcessExecutor(Executor):
         self._waiting: list[_Task] = []
         self._running: set[Future[Outcome]] = set()
         self._closed = False
+        # Each tensor from a DataLoader's worker holds a file open for as long as it waits.
+        self.start_backlog = min(os.sysconf("SC_OPEN_MAX") // _FILES_PER_BATCH, _MAX_BACKLOG)
         self._lease = gpus.Lease(job.name, workers, num_gpus)
         limits = _thread_limits(workers)
         self._children = [Child(job.name, packed, limits | self._lease.environment(n)) for n in range(workers)]
@@ -135,6 +138,7 @@ class ProcessExecutor(Executor):
             raise StageError(f"{name} returned something that cannot be unpickled: {error!r}.") from error
         if isinstance(reply, Failure):
             raise reply.error()
+        self.start_backlog = 0
         return reply
 
 
