@@ -236,6 +236,24 @@ def test_a_missing_ray_is_named():
     )
 
 
+@pytest.mark.parametrize("has_path", [True, False])
+def test_a_cache_is_computed_on_workers_and_gives_the_batches_of_threads(parts, tmp_path, has_path):
+    def cached(folder):
+        return fl.read_parquet(parts).map_batches(with_pid).cache(folder if has_path else None).shuffle(seed=1)
+
+    dataset = on_ray(cached(tmp_path / "ray"))
+    batches = list(dataset.batches(500))
+    assert "[hit]" in dataset.explain()
+    assert sorted(ids(batches)) == list(range(6000))
+    assert ids(batches) == ids(cached(tmp_path / "threads").batches(500))
+    assert os.getpid() not in {pid for batch in batches for pid in batch["pid"]}
+
+
+def test_a_stage_on_processes_can_follow_one_on_ray(parts):
+    dataset = on_ray(fl.read_parquet(parts)).map_batches(with_pid, executor="processes", workers=1)
+    assert ids(dataset.map_batches(with_pid).batches(1000)) == list(range(6000))
+
+
 def test_to_ray_streams_the_same_rows(parts):
     dataset = fl.read_parquet(parts)
     for recipe in (

@@ -20,7 +20,7 @@ from feedline.core.executor import Outcome
 from feedline.executors.ray import cluster, errors, worker
 from feedline.executors.ray.blocks import remote_blocks
 
-PATIENCE_SECONDS = 10.0
+PATIENCE_SECONDS = 20.0
 _GRACE_SECONDS = 1.0
 _TICK_SECONDS = 0.25
 _TASKS_PER_ACTOR = 2  # one waits at the actor, so that it does not idle for a round trip
@@ -217,8 +217,8 @@ class Dispatcher:
             self._progressed = now
             if shortage := self._shortage():
                 warnings.warn(
-                    f"{self._name} is waiting for a worker that needs {shortage}. It goes on once other jobs or "
-                    "actors give some back, or a node joins.",
+                    f"{self._name} is waiting for a worker that needs {shortage}. Unless it is only slow to start, "
+                    "it goes on once other jobs or actors give some back, or a node joins.",
                     FeedlineWarning,
                     stacklevel=1,
                 )

@@ -13,6 +13,7 @@ from feedline.core import columns
 from feedline.core.block import Block, Items, as_block, join_blocks
 from feedline.core.cursor import Cursor
 from feedline.core.errors import DataError
+from feedline.core.executor import executor_named
 from feedline.core.once import once
 from feedline.core.parcel import Parcel
 from feedline.core.pipeline import Pipeline, Run
@@ -23,7 +24,7 @@ from feedline.core.stage import Place, Pool
 from feedline.core.threads import check_stop
 from feedline.stages.cache.files import Label
 from feedline.stages.cache.layout import Layout, Manifest
-from feedline.stages.cache.store import Stored
+from feedline.stages.cache.store import Stored, TemporaryStore
 
 _BLOCK_SIZE, _BLOCK_ROWS = 2 * BLOCK_SIZE, 1 << 17
 _PROBE_SIZE, _PROBE_ROWS = 256 * KIB, (16, 256)
@@ -126,7 +127,8 @@ class Mirror(Layout):
     @property
     def _fills_on_read(self) -> bool:
         pools = [stage.pool for stage in self.written.stages if stage.pool is not None]
-        in_reading_task = self.written.options.executor in ("inline", "threads")
+        executor = executor_named(self.written.options.executor)
+        in_reading_task = executor.reads and not (executor.remote and isinstance(self.store, TemporaryStore))
         return all(in_reading_task and pool == Pool() for pool in pools)
 
     @once
