@@ -3,10 +3,11 @@
 from feedline.dataset.arranging import Arranging
 from feedline.dataset.caching import Caching
 from feedline.dataset.feeds import Feeds
+from feedline.dataset.keras import Keras
 from feedline.dataset.transforms import Transforms
 
 
-class Dataset(Transforms, Arranging, Caching, Feeds):
+class Dataset(Transforms, Arranging, Caching, Keras, Feeds):
     """An immutable, picklable recipe: a source and the stages after it, which run in the order written.
 
     Nothing is read until rows are asked for. Make one with `read`, `from_items` or their like.

@@ -51,6 +51,11 @@ class Formatter:
         """An Output for each key of a NumPy batch; for a struct, a dict of them."""
         return dict(self._form.outputs[""])
 
+    @property
+    def unsettled(self) -> list[str]:
+        """The columns of a NumPy batch whose type or shape no value has shown yet."""
+        return [name for name, form in self._form.members.items() if not form.settled]
+
     def one(self, table: pa.Table, fresh: bool = False) -> Any:
         """The whole table as one batch. `fresh` says that nothing else refers to the table's memory."""
         return next(self._batches(table, 1, table.num_rows, fresh))

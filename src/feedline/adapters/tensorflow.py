@@ -1,0 +1,237 @@
+"""A Loader's batches as a `tf.data.Dataset`."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from functools import reduce
+from itertools import chain, count, islice
+from operator import getitem
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+
+from feedline.core.columns import Formatter, FormOptions, Output, require_columns
+from feedline.core.columns.types import dimensions, kind_of
+from feedline.core.errors import SchemaError
+
+Path = tuple[str, ...]
+"""The keys that lead to one array of a batch: several for a field of a struct."""
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Which columns are the inputs, the labels and the weights."""
+
+    inputs: Any
+    labels: Any
+    sample_weight: Any
+
+    def __post_init__(self) -> None:
+        if self.sample_weight is not None and self.labels is None:
+            raise ValueError("sample_weight= needs labels=: Keras would take the weights for the labels.")
+        for option, role in vars(self).items():
+            names = tf.nest.flatten(role)
+            if role is not None and not (names and all(isinstance(name, str) for name in names)):
+                raise TypeError(f'{option}= takes a column\'s name or several, as in ["a", "b"], not {role!r}.')
+
+    def named(self) -> dict[str, list[str]]:
+        return {f"{option}=": tf.nest.flatten(role) for option, role in vars(self).items() if role is not None}
+
+    def arrange(self, batch: dict[str, Any]) -> Any:
+        """The batch as Keras takes it."""
+        for option, names in self.named().items():
+            require_columns(names, list(batch), option)
+        targets = [role for role in (self.labels, self.sample_weight) if role is not None]
+        others = [name for name in batch if name not in tf.nest.flatten(targets)]
+        if not others and self.inputs is None:
+            raise SchemaError("No column is left for the inputs. Name some with inputs=.")
+        parts = [_pick(batch, role) for role in (others if self.inputs is None else self.inputs, *targets)]
+        return tuple(parts) if targets else parts[0]
+
+
+def _pick(batch: dict[str, Any], role: Any) -> Any:
+    if isinstance(role, str):
+        return batch[role]
+    if isinstance(role, Mapping):
+        return {key: _pick(batch, member) for key, member in role.items()}
+    return tuple(_pick(batch, member) for member in role) if isinstance(role, tuple) else {n: batch[n] for n in role}
+
+
+class RoleFormatter:
+    """Makes NumPy batches of the columns that have a role. The others need not suit TensorFlow."""
+
+    def __init__(self, roles: Roles, forms: FormOptions) -> None:
+        self.roles, self.forms = roles, forms
+        self._formatter: Formatter | None = None
+        self._wanted: set[str] | None = None
+
+    @property
+    def settled(self) -> bool:
+        return self._formatter is not None and not self._formatter.unsettled
+
+    def settle(self, forms: FormOptions, sample: pa.Table) -> RoleFormatter:
+        """Only the first sample counts: every pass must fit one element spec."""
+        if self._formatter is None:
+            known = [*sample.column_names, *(f"{name}_length" for name in forms.pad)]
+            for option, names in self.roles.named().items():
+                require_columns(names, known, option)
+            if self.roles.inputs is not None:
+                shaped = list(chain(*forms.named().values()))
+                self._wanted = {*chain(*self.roles.named().values()), *shaped, *(n.partition(".")[0] for n in shaped)}
+            self._formatter = Formatter("numpy", forms, self._narrowed(sample), tensors=True)
+        return self
+
+    def outputs(self) -> dict[str, Any]:
+        if self._formatter is None:
+            raise SchemaError("to_tf needs the columns' types, and this rank has no batch that would show them.")
+        for name in self._formatter.unsettled:
+            raise SchemaError(
+                f"to_tf needs the type and shape of column {name!r}, and the first rows hold no value of it. "
+                f"State them with cast({{{name!r}: ...}}), or leave it out of inputs=."
+            )
+        return self._formatter.outputs
+
+    def one(self, table: pa.Table, fresh: bool = False) -> Any:
+        return next(self.many(table, table.num_rows, fresh))
+
+    def many(self, table: pa.Table, batch_size: int, fresh: bool = False) -> Iterator[Any]:
+        assert self._formatter is not None
+        return self._formatter.many(self._narrowed(table), batch_size, fresh)
+
+    def _narrowed(self, table: pa.Table) -> pa.Table:
+        return table if self._wanted is None else table.select([n for n in table.column_names if n in self._wanted])
+
+
+class Passes:
+    """Numbers the passes over a dataset. TensorFlow may keep several open, so each borrows a Loader of its own."""
+
+    def __init__(self, new_loader: Callable[[], Any]) -> None:
+        self._new_loader, self._idle = new_loader, [new_loader()]
+        self._epochs, self._lock = count(self._idle[0].epoch), threading.Lock()
+        self._begun: tuple[list[Any], Any] | None = None
+
+    def steps(self) -> int:
+        return len(self._idle[0] if self._idle else self._new_loader())
+
+    def begin(self) -> None:
+        """Make the first batch now. It is kept for the first pass, as some sources cannot be read again."""
+        batches = self._run(next(self._epochs))
+        self._begun = list(islice(batches, 1)), batches
+
+    def __iter__(self) -> Iterator[Any]:
+        with self._lock:
+            (first, rest), self._begun = self._begun or ([], self._run(next(self._epochs))), None
+        with closing(rest):
+            yield from first
+            yield from rest
+
+    def _run(self, epoch: int) -> Generator[Any, None, None]:
+        with self._lock:
+            loader = self._idle.pop() if self._idle else self._new_loader()
+        try:
+            loader.set_epoch(epoch)
+            yield from loader
+        finally:
+            self._idle.append(loader)
+
+
+class Crossing:
+    """Carries batches into TensorFlow. Each tensor costs there, so plain columns of one dtype cross as one."""
+
+    def __init__(self, outputs: dict[str, Any], forms: FormOptions, rows: int | None) -> None:
+        self._outputs, self._rows = dict(_leaves(outputs, ())), rows
+        self._ragged = [path for path in self._outputs if ".".join(path) in forms.ragged]
+        self._strings = [path for path, output in self._outputs.items() if output.dtype.kind == "O"]
+        for path in self._strings:
+            _require_text(".".join(path), self._outputs[path].type, forms)
+        stacks: dict[np.dtype[Any], list[Path]] = {}
+        self._singles: list[Path] = []
+        for path, output in self._outputs.items():
+            plain = len(output.shape) == 1 and path not in self._ragged
+            (stacks.setdefault(output.dtype, []) if plain else self._singles).append(path)
+        self._stacks = list(stacks.values())
+
+    def signature(self) -> tuple[Any, ...]:
+        stacks = [(self._outputs[paths[0]].dtype, (len(paths), self._rows)) for paths in self._stacks]
+        singles = [
+            (self._outputs[path].dtype, (None if path in self._ragged else self._rows, *self._outputs[path].shape[1:]))
+            for path in self._singles
+        ]
+        return tuple(tf.TensorSpec(shape, tf.as_dtype(dtype)) for dtype, shape in stacks + singles)
+
+    def pack(self, batch: dict[str, Any]) -> tuple[Any, ...]:
+        for path in self._strings:
+            if None in reduce(getitem, path, batch).ravel().tolist():  # type: ignore[attr-defined]
+                name = ".".join(path)
+                raise SchemaError(
+                    f"Column {name!r} has nulls, which tf.string cannot show. "
+                    f"Replace them with fill_null({{{name!r}: ...}})."
+                )
+        stacks = [np.array([reduce(getitem, path, batch) for path in paths]) for paths in self._stacks]
+        return (*stacks, *(reduce(getitem, path, batch) for path in self._singles))
+
+    def unpack(self, *packed: Any) -> dict[str, Any]:
+        """The batch again, as graph operations."""
+        tensors = dict(zip(self._singles, packed[len(self._stacks) :]))
+        for paths, stack in zip(self._stacks, packed):
+            tensors.update(zip(paths, tf.unstack(stack)))
+        for path in (path for path, output in self._outputs.items() if output.bfloat16):
+            tensors[path] = tf.cast(tensors[path], tf.bfloat16)
+        for path in self._ragged:
+            starts = tensors.pop((*path[:-1], f"{path[-1]}_offsets"))
+            tensors[path] = tf.RaggedTensor.from_row_starts(tensors[path], starts, validate=False)
+        batch: dict[str, Any] = {}
+        for path in filter(tensors.__contains__, self._outputs):
+            reduce(lambda members, key: members.setdefault(key, {}), path[:-1], batch)[path[-1]] = tensors[path]
+        return batch
+
+
+def _leaves(outputs: dict[str, Any], prefix: Path) -> Iterator[tuple[Path, Output]]:
+    for key, output in outputs.items():
+        yield from _leaves(output, (*prefix, key)) if isinstance(output, dict) else [((*prefix, key), output)]
+
+
+def _require_text(name: str, type: pa.DataType, forms: FormOptions) -> None:
+    """Strings are the only objects that TensorFlow holds."""
+    if kind_of(dimensions(type)[1]) not in ("string", "bytes"):
+        raise SchemaError(
+            f"TensorFlow has no type for column {name!r}, {type}. Use cast(), or leave it out of inputs=."
+        )
+    if kind_of(type) == "list":
+        raise SchemaError(f'Column {name!r} holds lists of strings. Pass pad={{{name!r}: ""}} or ragged=[{name!r}].')
+    if not isinstance(filler := forms.pad.get(name, ""), str | bytes):
+        raise SchemaError(f'pad=: column {name!r} holds strings, which cannot be padded with {filler!r}. Try "".')
+
+
+def to_dataset(passes: Passes, formatter: RoleFormatter, rows: int | None, steps: int | None, shared: bool) -> Any:
+    """`rows` is the size of every batch and `steps` their number, where known. `shared` rows are one rank's already."""
+    crossing = Crossing(formatter.outputs(), formatter.forms, rows)
+
+    def packed() -> Iterator[tuple[Any, ...]]:
+        yield from map(crossing.pack, passes)
+
+    @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
+    def arranged(*tensors: Any) -> Any:
+        return formatter.roles.arrange(crossing.unpack(*tensors))
+
+    dataset = tf.data.Dataset.from_generator(packed, output_signature=crossing.signature()).map(arranged)
+    if steps is not None:
+        dataset = dataset.apply(tf.data.experimental.assert_cardinality(steps))
+    return dataset.with_options(_options(shared))
+
+
+def _options(shared: bool) -> Any:
+    options = tf.data.Options()
+    # Keras makes iterators that it never reads. Started early, they would use up epochs as timing happened to fall.
+    options.experimental_warm_start = False
+    # The Loader works ahead already, and a thread of TensorFlow's that calls Python can crash the interpreter's exit.
+    options.experimental_optimization.inject_prefetch = False
+    options.experimental_optimization.map_parallelization = False
+    if shared:
+        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+    return options

@@ -1,0 +1,50 @@
+"""The Dataset method that feeds TensorFlow and Keras."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack
+
+from feedline.core.columns import FormOptions
+from feedline.dataset.feeds import BatchOptions, Feeds
+from feedline.feed.ranks import find_rank
+
+Role = str | Sequence[str] | Mapping[str, str] | None
+
+
+class Keras(Feeds):
+    def to_tf(
+        self,
+        batch_size: int | None,
+        inputs: Role = None,
+        labels: Role = None,
+        sample_weight: Role = None,
+        **options: Unpack[BatchOptions],
+    ) -> Any:
+        """A `tf.data.Dataset` of `(inputs, labels, sample_weight)`, as far as given. Each pass is the next epoch.
+
+        A role is a name (a tensor), a list of names (a dict of tensors), a tuple of names (a tuple of tensors) or a
+        dict from the model's names to columns. `inputs` defaults to all other columns. The options are those of
+        `to_torch`, and a `ragged` column is a `tf.RaggedTensor`.
+
+            model.fit(dataset.shuffle(seed=0).to_tf(32, inputs="x", labels="y"), epochs=3)
+        """
+        if options.get("collate") is not None:
+            raise ValueError("to_tf cannot tell TensorFlow what collate= makes. Shape the columns with map_batches.")
+        from feedline.adapters import tensorflow
+
+        forms = FormOptions(*(options.get(name) for name in ("pad", "max_length", "ragged", "dtypes")))
+        formatter = tensorflow.RoleFormatter(tensorflow.Roles(inputs, labels, sample_weight), forms)
+        passes = tensorflow.Passes(lambda: self._loader(batch_size, formatter.settle, options))
+        if (sample := self._recipe.sample()) is not None:
+            formatter.settle(forms, sample)
+        if not formatter.settled:
+            passes.begin()
+        shared = options.get("shard") != "none" and find_rank(options.get("rank"), options.get("world_size"))[1] > 1
+        return tensorflow.to_dataset(
+            passes,
+            formatter,
+            rows=batch_size if options.get("drop_last") else None,
+            steps=passes.steps() if self._recipe.known_counts and batch_size is not None else None,
+            shared=shared,
+        )
