@@ -12,6 +12,7 @@ from feedline.core.sizes import KIB
 from feedline.formats.base import FileSource
 
 _HEAD_SIZE = 16 * KIB
+_LONGEST_HEAD = 512 * KIB
 _SAMPLE_FILES = 8
 
 
@@ -60,4 +61,10 @@ def _sample(files: Sequence[File]) -> list[File]:
 
 
 def _head(file: File) -> bytes:
-    return next(file.stream(_HEAD_SIZE, file.codec), b"")
+    """The first bytes, and more of them where lines are long."""
+    head = b""
+    for chunk in file.stream(_HEAD_SIZE, file.codec):
+        head += chunk
+        if b"\0" in chunk or head.count(b"\n") > 2 or len(head) >= _LONGEST_HEAD:
+            break
+    return head

@@ -16,6 +16,7 @@ from feedline.core.files import File, Paths
 from feedline.core.once import once
 from feedline.core.sizes import BLOCK_SIZE
 from feedline.core.source import Skipped
+from feedline.formats.endings import named_format
 from feedline.formats.lines import LineOptions, LineSource, first_lines
 
 MAX_KEYS = 10_000
@@ -28,7 +29,7 @@ _TYPES = {
     Kind.FLOAT64: pa.float64(),
     Kind.TEXT: pa.string(),
 }
-_LINE = re.compile(rb"[-+]?\d+(?:\.\d+)?[ \t]+(?!qid:\d+\s+\d+:)[A-Za-z_]\w*:")
+_LINE = re.compile(rb"[-+]?\d+(?:\.\d+)?[ \t]+(?!qid:\d+\s+\d+:)[A-Za-z_]\w*:(?!//)")
 _SEPARATOR = re.compile(r"[\t !-*,/:-@\[-`{-~\x01-\x08\x1c-\x1f]")  # nothing that a number or a line end is made of
 
 
@@ -70,7 +71,7 @@ class KeyValueSource(LineSource):
     @staticmethod
     def recognises(name: str, head: bytes) -> bool:
         found = first_lines(head)
-        return 2 * sum(bool(_LINE.match(line)) for line in found) > len(found)
+        return named_format(name) != "csv" and 2 * sum(bool(_LINE.match(line)) for line in found) > len(found)
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"separators": list(self._separators)}

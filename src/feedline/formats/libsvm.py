@@ -17,6 +17,7 @@ from feedline.core.parallel import parallel_map
 from feedline.core.progress import progress
 from feedline.core.sizes import BLOCK_SIZE
 from feedline.core.source import Skipped
+from feedline.formats.endings import named_format
 from feedline.formats.index import Entry, Index
 from feedline.formats.lines import LineOptions, LineSource, first_lines, pieces
 from feedline.formats.records import SAMPLE_SIZE, SPLIT_SIZE
@@ -27,7 +28,7 @@ MAX_STATED_WIDTH = 1 << 24
 _NO_LIMIT = 2**63 - 1
 _EXTENT_VERSION = 1
 _LABELS = {pa.int64(): libsvm.Label.INT64, pa.float32(): libsvm.Label.FLOAT32, pa.float64(): libsvm.Label.FLOAT64}
-_LINE = re.compile(rb"[-+\d.,eE]+(?:\s+qid:\d+)?\s+\d+:[-+.\d]")
+_LINE = re.compile(rb"[-+\d.,eE]+(?:\s+qid:\d+)?\s+\d+:[-+.\d][-+.\deE]*(?:\s+[\d#]|$)")
 
 
 class _Extent(NamedTuple):
@@ -79,7 +80,7 @@ class LibsvmSource(LineSource):
     @staticmethod
     def recognises(name: str, head: bytes) -> bool:
         found = [line for line in first_lines(head) if not line.startswith(b"#")]
-        return 2 * sum(bool(_LINE.match(line)) for line in found) > len(found)
+        return named_format(name) != "csv" and 2 * sum(bool(_LINE.match(line)) for line in found) > len(found)
 
     def settings(self) -> dict[str, Any]:
         layout = {"index_base": self.index_base, "width": self.width, "sparse": self.sparse}

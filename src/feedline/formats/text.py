@@ -14,6 +14,7 @@ from feedline.core.errors import SchemaError, StageError
 from feedline.core.files import File, Paths
 from feedline.core.once import once
 from feedline.core.source import Skipped, Source
+from feedline.formats.endings import named_format
 from feedline.formats.lines import NOT_UTF8, LineOptions, LineSource, pieces, split_lines
 from feedline.formats.records import SAMPLE_SIZE
 
@@ -45,7 +46,7 @@ class TextSource(LineSource):
 
     @staticmethod
     def recognises(name: str, head: bytes) -> bool:
-        return any(suffix in ("txt", "text", "log") for suffix in name.rpartition("/")[2].lower().split(".")[1:][-2:])
+        return named_format(name) == "text"
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"parse": self.parse is not None}

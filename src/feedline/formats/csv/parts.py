@@ -12,6 +12,7 @@ from feedline.core.sizes import MIB, format_size
 from feedline.formats.csv.dialect import Head
 from feedline.formats.csv.layout import Layout, find_layout
 from feedline.formats.csv.options import Options
+from feedline.formats.probe import spread
 
 HEAD_SIZE = MIB // 16
 SAMPLED_FILES = 64
@@ -42,7 +43,7 @@ class Parts:
         """The parts that columns and types are taken from: spread evenly, from the lead to the last."""
         self.lead()
         first = next((at for at, file in enumerate(self._files) if self._layouts[file.name]), len(self._files))
-        return _spread([file for file in self._files[first:] if file.size], SAMPLED_FILES)
+        return spread(self._files[first:], SAMPLED_FILES)
 
     def sample(self, file: File, size: int) -> memoryview:
         """The whole records in the first `size` bytes of the table, or in more if no row ends there."""
@@ -73,14 +74,8 @@ class Parts:
             size *= 4
 
     def _some_part_lacks(self, record: bytes) -> bool:
-        heads = (_head(file, HEAD_SIZE + len(record)).data for file in _spread(self._files, 8))
+        heads = (_head(file, HEAD_SIZE + len(record)).data for file in spread(self._files, 8))
         return any(head.strip() and record not in head for head in heads)
-
-
-def _spread(files: Sequence[File], count: int) -> list[File]:
-    if len(files) <= count:
-        return list(files)
-    return [files[at * (len(files) - 1) // (count - 1)] for at in range(count)]
 
 
 def _head(file: File, size: int) -> Head:

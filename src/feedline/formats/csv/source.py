@@ -25,13 +25,13 @@ from feedline.formats.csv.decoder import Decoder
 from feedline.formats.csv.dialect import DELIMITERS, Head
 from feedline.formats.csv.options import Grammar, Nulls, Options
 from feedline.formats.csv.parts import HEAD_SIZE, Parts
+from feedline.formats.endings import named_format
 from feedline.formats.records import MAX_RECORD_SIZE, SAMPLE_SIZE, RecordSource
 from feedline.formats.transcoding import as_utf8
 
 TOTAL_SAMPLE_SIZE = 4 * MIB
 
-_EXTENSION = re.compile(r"\.(csv|tsv|psv|tab)(\.(gz|gzip|bz2|zst|zstd|xz|lz4|deflate))?$", re.IGNORECASE)
-_OTHER_TEXT = re.compile(rb"\s*[{\[]|[-+.,\d]+\s+\w+: ?[-.\d]+\s|[-+.\d]+ +\w+:")  # JSON, LibSVM, key-value
+_OTHER_TEXT = re.compile(rb"\s*[{\[]|[-+.,\d]+\s+\w+: ?[-.\d]+\s|[-+.\d]+ +\w+:(?!//)")  # JSON, LibSVM, key-value
 
 
 class CsvSource(RecordSource):
@@ -90,8 +90,8 @@ class CsvSource(RecordSource):
 
     @staticmethod
     def recognises(name: str, head: bytes) -> bool:
-        if _EXTENSION.search(name):
-            return True
+        if named := named_format(name):
+            return named == "csv"
         if b"\0" in head or _OTHER_TEXT.match(head.removeprefix(codecs.BOM_UTF8)):
             return False
         for mark in DELIMITERS:

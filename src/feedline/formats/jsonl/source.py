@@ -16,6 +16,7 @@ from feedline.core.files import File
 from feedline.core.once import once
 from feedline.core.sizes import BLOCK_SIZE, KIB
 from feedline.core.source import Skipped
+from feedline.formats.endings import named_format
 from feedline.formats.jsonl import bulk, values
 from feedline.formats.lines import LineSource, pieces, split_lines
 
@@ -40,8 +41,7 @@ class JsonlSource(LineSource):
 
     @staticmethod
     def recognises(name: str, head: bytes) -> bool:
-        suffixes = name.rpartition("/")[2].lower().split(".")[1:][-2:]
-        return any(suffix in ("jsonl", "ndjson", "json") for suffix in suffixes) or bool(_OBJECT.match(head))
+        return (named := named_format(name)) == "jsonl" or (named != "csv" and bool(_OBJECT.match(head)))
 
     def check_start(self, file: File, data: memoryview) -> None:
         super().check_start(file, data)
