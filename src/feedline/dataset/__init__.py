@@ -5,9 +5,10 @@ from feedline.dataset.caching import Caching
 from feedline.dataset.feeds import Feeds
 from feedline.dataset.keras import Keras
 from feedline.dataset.transforms import Transforms
+from feedline.dataset.writes import Writes
 
 
-class Dataset(Transforms, Arranging, Caching, Keras, Feeds):
+class Dataset(Transforms, Arranging, Caching, Keras, Feeds, Writes):
     """An immutable, picklable recipe: a source and the stages after it, which run in the order written.
 
     Nothing is read until rows are asked for. Make one with `read`, `from_items` or their like.

@@ -13,6 +13,8 @@ from feedline.core.files.file import File
 from feedline.core.files.stores.base import Entry
 from feedline.core.files.tree import Tree, as_file, covers, split
 
+JOURNAL, SUCCESS = "_unfinished.json", "_SUCCESS"
+
 _TRANSACTION = re.compile(r"-tid-(\d+)-")
 _ICEBERG_METADATA = re.compile(r"(v\d+|\d{5,}-[\w-]+)(\.gz)?\.metadata\.json")
 
@@ -54,6 +56,11 @@ class Tables:
         return self._roots[folder]
 
     def _refuse_others(self, folder: str, children: dict[str, Entry]) -> None:
+        if JOURNAL in children and SUCCESS not in children:
+            raise DataError(
+                f"{self._tree.store.name(folder)} is the output of a job that has not finished, so rows are missing. "
+                "Wait for it or run it again; to read what it has so far, pass a list of its parts."
+            )
         kind = "Hudi" if any(name.startswith(".hoodie") for name in children) else None
         if "metadata" in children and children["metadata"].folder:
             with contextlib.suppress(DataError):

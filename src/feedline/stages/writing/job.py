@@ -32,7 +32,11 @@ from feedline.stages.writing.streams import Witness
 
 
 def write(
-    recipe: Recipe, path: str | os.PathLike[str], encoder: type[Encoder], settings: dict[str, Any], options: WriteOptions
+    recipe: Recipe,
+    path: str | os.PathLike[str],
+    encoder: type[Encoder],
+    settings: dict[str, Any],
+    options: WriteOptions,
 ) -> Stats:
     """Write every row to the folder at `path`, with an `encoder(**settings)` for each part."""
     name, new_encoder = f"write_{encoder.format}", partial(encoder, **settings)

@@ -78,7 +78,9 @@ class Output:
     def commit(self, part: Part, written: Written, checkpoints: list[Checkpoint]) -> None:
         self._folder.publish(written.draft, self.part_name(self.journal.parts))
         parts, size = self.journal.parts + 1, self.journal.size + written.size
-        self._record(replace(self.journal, parts=parts, size=size, rows=part.end, mark=part.mark, checkpoints=checkpoints))
+        self._record(
+            replace(self.journal, parts=parts, size=size, rows=part.end, mark=part.mark, checkpoints=checkpoints)
+        )
 
     def finish(self) -> None:
         self._require_parts(self.sweep())

@@ -77,7 +77,7 @@ class Witness:
     def _refusal(self, difference: str) -> StateError:
         return StateError(
             f"{self._folder} holds an unfinished job that this source cannot continue: {difference}. It must give the "
-            "same batches in the same order, so seed its sampler and transforms; or pass overwrite=True to start afresh."
+            "same batches in the same order, so seed its sampler and transforms. Or pass overwrite=True."
         )
 
 

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from feedline.core.errors import DataError
+from feedline.core.errors import DataError, FeedlineError
 
 T = TypeVar("T")
 
@@ -92,13 +92,13 @@ class Store(ABC):
         """Whether a failure is worth another attempt."""
         return self.remote and not isinstance(error, self.permanent)
 
-    def attempt(self, path: str, action: Callable[[], T]) -> T:
+    def attempt(self, path: str, action: Callable[[], T], verb: str = "read") -> T:
         """The result of `action`, retried with backoff. Failures other than an absent or changed file are DataError."""
         waits = iter(BACKOFF)
         while True:
             try:
                 return action()
-            except (FileNotFoundError, ChangedError, DataError, MemoryError):
+            except (FileNotFoundError, ChangedError, FeedlineError, MemoryError):
                 raise
             except Exception as error:  # fsspec's backends share no base class
                 reason = self.redact(str(error) or type(error).__name__)
@@ -109,7 +109,7 @@ class Store(ABC):
                 break
             time.sleep(wait * _jitter.uniform(0.5, 1))
         # Raised out here, so that the original, which may quote credentials, is not even its context.
-        raise DataError(f"Cannot read {self.name(path)}: {reason}")
+        raise DataError(f"Cannot {verb} {self.name(path)}: {reason}")
 
     def redact(self, message: str) -> str:
         for secret in self.secrets:
