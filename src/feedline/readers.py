@@ -6,11 +6,14 @@ import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ParamSpec
 
+from feedline.core.files import Paths, list_files
 from feedline.core.recipe import Recipe
 from feedline.core.source import Source
 from feedline.dataset import Dataset
 from feedline.formats.avro import AvroSource
+from feedline.formats.base import FileSource
 from feedline.formats.csv import CsvSource
+from feedline.formats.detect import detect
 from feedline.formats.iterables import IterableSource
 from feedline.formats.jsonl import JsonlSource
 from feedline.formats.keyvalue import KeyValueSource
@@ -20,8 +23,24 @@ from feedline.formats.parquet import ParquetSource
 from feedline.formats.recordio import RecordioSource
 from feedline.formats.text import TextSource
 from feedline.formats.tfrecord import TfrecordSource
+from feedline.formats.whole_files import WholeFileSource
 
 P = ParamSpec("P")
+
+# In the order in which they are asked whether a file is theirs: marked formats first, the loosest last.
+_SOURCES: tuple[type[FileSource], ...] = (
+    AvroSource,
+    RecordioSource,
+    TfrecordSource,
+    ParquetSource,
+    JsonlSource,
+    LibsvmSource,
+    KeyValueSource,
+    CsvSource,
+    TextSource,
+    WholeFileSource,
+)
+FORMATS = {source.format: source for source in _SOURCES}
 
 
 def _reader(source: Callable[P, Source]) -> Callable[P, Dataset]:
@@ -45,6 +64,25 @@ read_keyvalue = _reader(KeyValueSource)
 read_libsvm = _reader(LibsvmSource)
 read_text = _reader(TextSource)
 read_tfrecord = _reader(TfrecordSource)
+read_files = _reader(WholeFileSource)
+
+
+def read(paths: Paths, format: str | None = None, **options: Any) -> Dataset:
+    """The rows of files in any format, which is told from their content. `options` are those of its own reader.
+
+    fl.read("out/")
+    fl.read("s3://bucket/logs/*.gz", format="csv", columns=["id", "label"])
+    """
+    return from_source(file_source(paths, format, **options))
+
+
+def file_source(paths: Paths, format: str | None = None, **options: Any) -> FileSource:
+    if format is None:
+        paths = list_files(paths, options.get("filesystem"), options.get("storage_options"))
+        format = detect(paths, FORMATS)
+    if format not in FORMATS:
+        raise ValueError(f"format must be one of {', '.join(map(repr, FORMATS))}, not {format!r}.")
+    return FORMATS[format](paths, **options)
 
 
 def from_source(source: Source) -> Dataset:
