@@ -142,5 +142,5 @@ def from_ray(data: Any) -> Dataset:
 
 
 def from_arrow(data: Any) -> Dataset:
-    """The rows of an Arrow table, a list of them, or anything that `pyarrow.table` takes, without a copy."""
+    """The rows of an Arrow table or a list of them, without a copy; or those of a data frame or a dict of columns."""
     return from_source(arrow_source(data))

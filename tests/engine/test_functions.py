@@ -191,3 +191,33 @@ def test_stats_name_the_slow_stage_and_save_a_trace(tmp_path):
     assert "workers=" in stats.advice
     stats.save_trace(tmp_path / "trace.json")
     assert (tmp_path / "trace.json").read_text().count('"map_batches(slow)", "ph": "X"') == 10
+
+
+def test_a_function_may_reuse_its_dict_and_its_arrays():
+    buffer, made = np.zeros(1), {}
+
+    def fill(row):
+        buffer[:] = row["id"]
+        made.update(x=buffer, id=row["id"])
+        return made
+
+    def twice(row):
+        for row["copy"] in range(2):
+            yield row
+
+    rows = list(numbers(500).map(fill, workers=1).flat_map(twice).filter(lambda row: row.pop("id") >= 0).rows())
+    assert rows == [{"x": [n], "id": n, "copy": copy} for n in range(500) for copy in range(2)]
+
+
+def test_editing_a_row_leaves_the_items_alone():
+    data = fl.from_items([{"seen": [], "thing": object()}]).map(lambda row: row["seen"].append(1) or len(row["seen"]))
+    assert data.take() == data.take() == [1]
+
+
+def test_columns_in_memory_are_told_from_rows():
+    import pandas as pd
+
+    assert fl.from_arrow({"x": np.eye(2)}).take() == [{"x": [1, 0]}, {"x": [0, 1]}]
+    assert fl.from_arrow(pd.DataFrame({"x": [1, 2]}, index=[5, 7])).take() == [{"x": 1}, {"x": 2}]
+    with pytest.raises(TypeError, match="from_arrow"):
+        fl.from_items({"x": [1, 2]})

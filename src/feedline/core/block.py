@@ -17,6 +17,7 @@ from feedline.core import columns
 from feedline.core.errors import SchemaError
 
 _SIZE_SAMPLE = 8
+_IMMUTABLE = frozenset({int, float, bool, str, bytes})
 _PLAIN_TYPES = (int, float, str, bytes, np.ndarray, np.generic, datetime.date, decimal.Decimal)
 
 
@@ -173,6 +174,18 @@ def join_blocks(blocks: Sequence[Block]) -> Block:
     if loose := next((block for block in blocks if isinstance(block, Items)), None):
         return Items([value for block in blocks for value in block.items()], loose.like)
     return Columns(columns.concat([block.table() for block in blocks]), nbytes=sum(block.nbytes for block in blocks))
+
+
+def snapshot(row: Any) -> Any:
+    """A row that later edits to the original's dicts, lists, arrays and tensors cannot reach."""
+    kind = type(row)
+    if kind is dict:
+        return {name: value if type(value) in _IMMUTABLE else snapshot(value) for name, value in row.items()}
+    if kind is list or kind is tuple:
+        return kind(row if not row or type(row[0]) in _IMMUTABLE else map(snapshot, row))
+    if isinstance(row, np.ndarray):
+        return row.copy()
+    return row.clone() if hasattr(kind, "data_ptr") else row
 
 
 def _is_plain(value: Any) -> bool:

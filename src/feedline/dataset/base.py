@@ -78,6 +78,8 @@ class Base:
 
     def take(self, n: int = 10) -> list[Any]:
         """The first `n` rows, as `rows()` gives them. Little more than that is read."""
+        if n < 0:
+            raise ValueError(f"take cannot give {n} rows.")
         with closing(self._rows(lookahead=False)) as rows:
             return list(islice(rows, n))
 

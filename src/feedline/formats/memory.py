@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
 from feedline.core import columns
-from feedline.core.block import Block, Columns, Items
+from feedline.core.block import Block, Columns, Items, snapshot
 from feedline.core.once import once
 from feedline.core.sizes import BLOCK_SIZE
 from feedline.core.source import Source, Split
@@ -39,7 +39,7 @@ class _MemorySource(Source):
     def read_rows(self, split: Split, start: int, stop: int) -> Iterator[Block]:
         block = self.block.slice(split.key + start, split.key + stop)
         if isinstance(block, Items):  # a function may edit the rows that it is given
-            block = Items([dict(row) if type(row) is dict else row for row in block.values])
+            block = Items([snapshot(row) for row in block.values])
         yield block
 
     def schema(self) -> pa.Schema | None:
@@ -65,6 +65,8 @@ class _MemorySource(Source):
 
 
 def items_source(items: Iterable[Any]) -> Source:
+    if isinstance(items, Mapping | str | bytes):
+        raise TypeError(f"from_items takes rows, not one {type(items).__name__}. For columns, use from_arrow.")
     values = list(items)
     return _MemorySource(Items(values).compacted() if values else Columns(pa.table({})), "from_items")
 
@@ -73,5 +75,6 @@ def arrow_source(data: Any) -> Source:
     if isinstance(data, list | tuple):
         table = columns.concat([pa.table(part) for part in data])
     else:
-        table = data if isinstance(data, pa.Table) else pa.table(data)
+        is_arrow = hasattr(data, "__arrow_c_stream__") and not hasattr(data, "iloc")  # pandas would add its index
+        table = pa.table(data) if is_arrow else columns.from_batch(data)
     return _MemorySource(Columns(table), "from_arrow")

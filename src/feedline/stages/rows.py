@@ -1,4 +1,4 @@
-"""Stages that call a function on each row."""
+"""Stages that call a function on each row. Results are copied, as a function may reuse a dict or an array."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedline.core.block import Block, Columns, Items
+from feedline.core.block import Block, Columns, Items, snapshot
 from feedline.core.errors import SchemaError, StageError
 from feedline.core.stage import Apply, Place, Stage
 from feedline.core.threads import check_stop
@@ -26,9 +26,9 @@ class Map(Call):
         def apply(block: Block, place: Place) -> Block:
             with self.blamed():
                 if self.seed is None:
-                    return Items([function(row) for row in _rows(block)], _types(block))
+                    return Items([snapshot(function(row)) for row in _rows(block)], _types(block))
                 pairs = zip(_rows(block), self.generators(place))
-                return Items([function(row, generator) for row, generator in pairs], _types(block))
+                return Items([snapshot(function(row, generator)) for row, generator in pairs], _types(block))
 
         return apply
 
@@ -48,7 +48,7 @@ class FlatMap(Call):
                     rows = function(row)
                     if isinstance(rows, Mapping | str | bytes):
                         raise StageError(f"it returned one {type(rows).__name__}. Return a list of rows, or use map.")
-                    made.extend(() if rows is None else rows)
+                    made += [snapshot(each) for each in (() if rows is None else rows)]
             return Items(made, _types(block))
 
         return apply
@@ -64,7 +64,7 @@ class Filter(Call):
 
         def apply(block: Block, place: Place) -> Block:
             with self.blamed():
-                keep = [bool(function(row)) for row in _rows(block)]
+                keep = [bool(function(dict(row) if type(row) is dict else row)) for row in _rows(block)]
             if isinstance(block, Items):
                 return Items([row for row, kept in zip(block.values, keep) if kept], block.like)
             return Columns(block.table().filter(pa.array(keep)))
