@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import os
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
@@ -101,6 +102,10 @@ class Base:
 
     def __repr__(self) -> str:
         return f"<Dataset {self._recipe.describe()}>"
+
+    def _repr_html_(self) -> str:
+        """The recipe alone: showing a dataset in a notebook reads no rows and runs no function."""
+        return f"<b>Dataset</b><pre>{html.escape(self._recipe.describe())}</pre>"
 
     def _rows(self, lookahead: bool) -> Generator[Any, None, None]:
         with closing(blocks_of(self._recipe, lookahead=lookahead)) as blocks:

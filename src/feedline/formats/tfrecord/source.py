@@ -75,7 +75,7 @@ class TfrecordSource(RecordSource):
 
     @staticmethod
     def recognises(name: str, head: bytes) -> bool:
-        return native.starts_with_header(head)
+        return native.starts_with_header(head) if head else ".tfrecord" in name.rpartition("/")[2]
 
     def settings(self) -> dict[str, Any]:
         features = {

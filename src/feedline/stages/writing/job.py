@@ -54,7 +54,7 @@ def write(
             output.plan_continuation()
         witness.expect(output.journal.checkpoints, folder.name)
         stage = StageStats(name, choice.executor, choice.workers, is_function=False)
-        with closing(Run(pipeline)) as run, progress(f"Writing {folder.name}", _total(pipeline)) as advance:
+        with closing(Run(pipeline)) as run, progress(name, _total(pipeline)) as advance:
             executor = run.own(pipeline.pools.get(None, choice, lambda: WriteJob(name, new_encoder, claim)))
             flow = run.own(Flow(executor, stage, bounds.queued, lookahead=True))
             parcels = _shown(run.everything(output.journal.rows, output.journal.mark), pipeline, advance)
