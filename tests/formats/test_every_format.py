@@ -160,3 +160,9 @@ def test_a_late_kind_of_value_is_mended_by_the_very_schema_in_its_error(
     schema = eval(re.search(r"schema=(\{.*\})", str(caught.value))[1])
     rows = list(read_as(format, tmp_path, schema=schema).select("x").rows())
     assert (len(rows), repr(rows[-1]["x"])) == (1201, repr(value))
+
+
+@pytest.mark.parametrize("format", ["parquet", "avro", "csv"])
+def test_a_misspelt_name_in_schema_is_pointed_out(tmp_path, format):
+    with pytest.warns(fl.FeedlineWarning, match="'ID'.*Did you mean 'id'"):
+        assert read_as(format, save_parts(tmp_path, format), schema={"ID": "int32"}).take(1)[0]["ID"] is None

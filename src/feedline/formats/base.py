@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import difflib
+import warnings
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal, TypedDict
@@ -11,6 +13,7 @@ import pyarrow as pa
 
 from feedline.core import columns as column_tools
 from feedline.core.digest import digest
+from feedline.core.errors import FeedlineWarning
 from feedline.core.files import File, Paths, list_files
 from feedline.core.files.partitions import partition_types, partition_value
 from feedline.core.once import forget, once
@@ -83,11 +86,17 @@ class FileSource(Source):
     def column_types(self) -> dict[str, pa.DataType]:
         """Every column that could be chosen. One that the files hold wins over a folder of the same name."""
         stored = {field.name: field.type for field in self.stored_schema()}
-        return (
-            stored
-            | {key: type_ for key, type_ in partition_types(self.files).items() if key not in stored}
-            | self.types
-        )
+        found = stored | {key: type_ for key, type_ in partition_types(self.files).items() if key not in stored}
+        if absent := next((name for name in self.types if name not in found), None):
+            self._warn_if_misspelt(absent, [name for name in found if name not in self.types])
+        return found | self.types
+
+    def _warn_if_misspelt(self, name: str, others: list[str]) -> None:
+        """A stated column that no file has is null, which is right only if other data has it."""
+        folded = {other.casefold(): other for other in others}
+        for close in difflib.get_close_matches(name.casefold(), folded, 1, cutoff=0.8):
+            message = f"schema= names {name!r}, which is null where files lack it. Did you mean {folded[close]!r}?"
+            warnings.warn(f"{self.describe()}: {message}", FeedlineWarning, stacklevel=2)
 
     @once
     def schema(self) -> pa.Schema:
