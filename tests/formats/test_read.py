@@ -1,0 +1,80 @@
+"""`fl.read` picks the right reader, and reads every public file or says why not."""
+
+import gzip
+import re
+
+import pytest
+from file_tools import write
+from samples import ENCODE, all_ids, save_parts
+
+import feedline as fl
+
+OTHER_FORMATS = {".json": "jsonl", ".csv": "csv", "simple-ml": "jsonl", "flight-data-hive": "csv", "json": "jsonl"}
+REFUSED = {
+    r"(avro|csv|parquet|spark)(/(apache-avro|spark-avro|csv-spectrum|spark-guide))?": "not all of one format",
+    r"parquet/(parquet-testing|arrow-testing(/generated_simple_numerics)?)": "not all of one format",
+    r"avro/arrow-testing|spark/delta-rs": "Column '.*' is .* but .*schema=",
+    r"avro/fastavro(/recursive.avro)?": "recursive record",
+    r"avro/spark-avro/test.json": "over several lines",
+    r"csv/csv-spectrum/json.*|.*/blogs.json": "JSON array",
+    r"csv/xgboost|spark/spark-guide/flight-data-hive": "header=",
+    r"tfrecord(/.*-not-example.*)?": "raw=True",
+    r"tfrecord/tfx": "feature .*schema=",
+}
+
+
+def format_of(dataset):
+    return re.search(r"read_(\w+)\(", dataset.explain())[1]
+
+
+@pytest.mark.parametrize("top", ["avro", "csv", "jsonl", "libsvm", "parquet", "spark", "tfrecord"])
+def test_every_public_file_and_folder_is_read_or_refused_with_the_cause(corpus, top):
+    for path in [corpus / top, *sorted((corpus / top).rglob("*"))]:
+        name = path.relative_to(corpus).as_posix()
+        # The last holds strings of a GiB.
+        if re.search(r"/[._]|large_string_map", name) or (top == "spark" and path.is_file()):
+            continue
+        if cause := next((cause for names, cause in REFUSED.items() if re.fullmatch(names, name)), None):
+            with pytest.raises(fl.FeedlineError, match=cause):
+                fl.read(path).run()
+            continue
+        dataset = fl.read(path).with_options(executor="inline")
+        assert format_of(dataset) == OTHER_FORMATS.get(path.suffix, OTHER_FORMATS.get(path.name, top)).replace(
+            "spark", "parquet"
+        ), name
+        rows = sum(map(len, dataset.shuffle(0).batches(4096, batch_format="arrow")))
+        assert (dataset.count(), len(dataset.take(2))) == (rows, min(rows, 2)), name
+
+
+@pytest.mark.parametrize("format", sorted(set(ENCODE) - {"text"}))
+def test_parts_without_extensions_are_known_by_their_content(tmp_path, format):
+    write(save_parts(tmp_path, format), {"part-": ENCODE[format]([]), "_SUCCESS": b""})
+    if format != "parquet":
+        write(tmp_path, {"part-1": gzip.compress((tmp_path / "part-1").read_bytes())})
+    assert (format_of(fl.read(tmp_path)), all_ids(fl.read(tmp_path).batches(99))) == (format, list(range(300)))
+
+
+def test_the_lists_beside_recordio_files_are_passed_over(tmp_path):
+    write(tmp_path, {"a.idx": b"0\t0\n1\t36\n", "a.lst": b"0\t1\ta.jpg\n1\t0\tb.jpg\n"})
+    assert all_ids(fl.read(write(tmp_path, {"a.rec": ENCODE["recordio"]([0, 1])})).batches(9)) == [0, 1]
+    with pytest.raises(fl.DataError, match=r"not all of one format.*a\.idx"):
+        fl.read(write(tmp_path, {"a.rec": ENCODE["avro"]([0, 1])}))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "format"),
+    [
+        ("a.tsv", "1\t10:30\n0\t11:00\n", "csv"),
+        ("a.tsv.gz", "1\tnote: a\n0\tnote: b\n", "csv"),
+        ("a.json.csv", "a,b\n1,2\n", "csv"),
+        ("part-0", "1\thttp://a/b\n0\thttp://c/d\n", "csv"),
+        ("part-0", "1\t10:30:00\n0\t11:00:00\n", "csv"),
+        ("a.log.1", "2020-01-01 10:00:00,123 INFO a\n2020-01-01 10:00:01,123 INFO b\n", "text"),
+        ("a.txt", "Hello, world\nBye, now\n", "text"),
+        ("a.txt", "1 1:2 3:1e-3\n0 2:1 # note\n", "libsvm"),
+        ("a.log", '{"a": 1}\n', "jsonl"),
+        pytest.param("part-0", ",".join(f"c{n}" for n in range(5000)) + "\n" + "1," * 4999 + "1\n", "csv", id="wide"),
+    ],
+)
+def test_text_is_not_taken_for_a_format_that_it_only_resembles(tmp_path, name, text, format):
+    assert format_of(fl.read(write(tmp_path, {name: text.encode()}))) == format
