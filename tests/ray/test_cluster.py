@@ -12,6 +12,7 @@ from contextlib import closing
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
 
 import feedline as fl
@@ -249,6 +250,37 @@ def test_a_cache_is_computed_on_workers_and_gives_the_batches_of_threads(parts, 
     assert os.getpid() not in {pid for batch in batches for pid in batch["pid"]}
 
 
+@pytest.fixture
+def jobs(monkeypatch):
+    """The names of the jobs that were given tasks on Ray."""
+    from feedline.executors.ray import RayExecutor
+
+    names, submit = set(), RayExecutor.submit
+    monkeypatch.setattr(RayExecutor, "submit", lambda pool, *task: names.add(pool.job.name) or submit(pool, *task))
+    return names
+
+
+@pytest.mark.parametrize("verb", ["group_by", "shuffle"])
+def test_grouping_and_the_full_shuffle_run_on_workers_through_a_shared_folder(parts, tmp_path, jobs, verb):
+    def build(dataset):
+        if verb == "shuffle":
+            return dataset.shuffle(seed=0, window=1000, full=True)
+        users = dataset.map_batches(lambda batch: {"user": batch["id"] % 50, "id": batch["id"]})
+        return users.group_by("user", order_by="id").join(pa.table({"user": range(50), "y": range(50)}), on="user")
+
+    rows = list(build(fl.read_parquet(parts)).with_options(executor="ray", spill_dir=tmp_path).rows())
+    assert rows == list(build(fl.read_parquet(parts)).rows())
+    assert sorted(np.ravel([row["id"] for row in rows])) == list(range(6000))
+    assert any(name.startswith(verb) for name in jobs), jobs
+
+
+def test_parts_are_written_by_workers_without_the_driver_loading_a_row(parts, tmp_path, jobs, monkeypatch):
+    monkeypatch.setattr("feedline.executors.ray.blocks.RemoteBlock.load", lambda _: pytest.fail("loaded"))
+    on_ray(fl.read_parquet(parts)).map_batches(with_pid).write_parquet(tmp_path / "out")
+    assert "write_parquet" in jobs
+    assert pq.read_table(tmp_path / "out")["id"].to_pylist() == list(range(6000))
+
+
 def test_a_stage_on_processes_can_follow_one_on_ray(parts):
     dataset = on_ray(fl.read_parquet(parts)).map_batches(with_pid, executor="processes", workers=1)
     assert ids(dataset.map_batches(with_pid).batches(1000)) == list(range(6000))
@@ -359,7 +391,7 @@ def test_a_node_lost_mid_job_costs_no_row(cluster):
     (doomed,) = cluster.worker_nodes
     seen = []
     with on_ray(shuffled.map_batches(Locate, batch_size=250, workers=2, num_gpus=0.5)).batches(500) as loader:
-        assert any(doomed.node_id in batch["node"] for batch in list(loader) + list(loader))
+        eventually(lambda: any(doomed.node_id in batch["node"] for batch in list(loader)))
         loader.set_epoch(0)
         for batch in loader:
             seen += ids([batch])
