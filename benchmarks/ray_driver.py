@@ -15,7 +15,7 @@ import numpy as np
 import feedline as fl
 
 ROWS = 32_768  # a block of 256 KiB: large enough to go through the object store, as real ones do
-TASK_SECONDS = (0.025, 0.1, 1.0)
+TASK_SECONDS = (0.04, 0.25, 1.0)
 
 
 class Blocks(fl.Source):

@@ -12,7 +12,6 @@ from feedline.core.sizes import MIB
 from feedline.core.stage import Place
 from feedline.core.steps import Step
 
-_TASK_SECONDS = 0.025
 _TASK_SIZE = 2 * MIB
 _MAX_ROWS = 2048
 
@@ -23,11 +22,11 @@ Origin = tuple[int, int, Mark, tuple[int, ...]]
 class Pace:
     """The rows in a row function's next task: few while it is slow or its rows are large, many once it is not."""
 
-    def __init__(self) -> None:
-        self.rows = 1
+    def __init__(self, seconds: float) -> None:
+        self.rows, self._seconds = 1, seconds
 
     def learn(self, rows: int, outcome: Outcome) -> None:
-        by_time = _TASK_SECONDS / max(outcome.seconds, 1e-6)
+        by_time = self._seconds / max(outcome.seconds, 1e-6)
         by_size = _TASK_SIZE / max(outcome.blocks[0].nbytes, 1)
         self.rows = max(min(int(rows * min(by_time, by_size)), 4 * self.rows, _MAX_ROWS), 1)
 
@@ -36,7 +35,7 @@ def run_step(
     step: Step, parcels: Iterable[Parcel], flow: Flow, epoch: int, share: int, first_output: int | None
 ) -> Iterator[Parcel]:
     """The step's output. With `first_output` None, rows keep their offsets; otherwise they are counted from it."""
-    pace = Pace()
+    pace = Pace(flow.executor.task_seconds)
 
     def task(chunk: list[Parcel]) -> Task[Origin]:
         first, blocks = chunk[0], [parcel.block for parcel in chunk]

@@ -83,6 +83,9 @@ class Executor(ABC):
     start_backlog: int = 0
     """How many tasks may queue, within `memory`, while the workers start, so that the steps before can run on."""
 
+    task_seconds: ClassVar[float] = 0.025
+    """How long a row function's task should take: many times what it costs to hand one over."""
+
     def __init__(self, job: Job, workers: int, num_gpus: float = 0) -> None:
         self.job, self.workers, self.num_gpus = job, workers, num_gpus
 

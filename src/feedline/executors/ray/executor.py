@@ -25,6 +25,7 @@ _INLINE_JOB_SIZE = 16 * KIB
 
 class RayExecutor(Executor):
     remote = True
+    task_seconds = 0.25
 
     def __init__(self, job: Job, workers: int, num_gpus: float = 0) -> None:
         super().__init__(job, workers, num_gpus)
