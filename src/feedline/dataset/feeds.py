@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import pyarrow as pa
 
@@ -13,8 +13,12 @@ from feedline.core.columns import FormOptions
 from feedline.core.stats import Stats
 from feedline.dataset.base import Base
 from feedline.feed.batching import AsReturned, Collated, Formatted, Formatter, Former
-from feedline.feed.loader import FeedOptions, Loader, Step
+from feedline.feed.loader import FeedOptions, Loader
+from feedline.feed.steps import Delivery, Step
 from feedline.stages.batches import passing_on
+
+if TYPE_CHECKING:
+    from feedline.adapters.torch.dataset import TorchDataset
 
 
 class BatchOptions(TypedDict, total=False):
@@ -61,7 +65,30 @@ class Feeds(Base):
         from feedline.adapters.torch.device import delivery
         from feedline.adapters.torch.tensors import TorchFormatter
 
-        return self._loader(batch_size, TorchFormatter, options, deliver=None if device is None else delivery(device))
+        return self._loader(batch_size, TorchFormatter, options, delivery=None if device is None else delivery(device))
+
+    def to_torch_dataset(self, batch_size: int | None = None, **options: Unpack[BatchOptions]) -> TorchDataset:
+        """An IterableDataset for torch's DataLoader or torchdata's StatefulDataLoader, with any number of workers.
+
+        It gives rows or, much faster, whole batches of `batch_size`, shaped by the options of `to_torch`. Rows are
+        counted now, so that no worker has to.
+
+            DataLoader(dataset.to_torch_dataset(), batch_size=32, num_workers=4, collate_fn=mine)
+            DataLoader(dataset.to_torch_dataset(batch_size=32), batch_size=None, num_workers=4)
+        """
+        from feedline.adapters.torch.dataset import TorchDataset
+        from feedline.adapters.torch.rows import Rows
+        from feedline.adapters.torch.tensors import TorchFormatter
+
+        forms, collate, feed = _sorted_out(batch_size, options)
+        if batch_size is None:
+            if given := [name for name in ("drop_last", "pad", "ragged", "collate") if options.get(name)]:
+                raise ValueError(f"{given[0]}= acts on batches. Pass a batch_size, or leave that to the DataLoader.")
+            return TorchDataset(self._recipe, feed, Rows(forms))
+        if collate:
+            return TorchDataset(self._recipe, feed, Collated(collate))
+        sample = self._recipe.sample()
+        return TorchDataset(self._recipe, feed, Formatted(partial(TorchFormatter, forms), lambda: sample))
 
     def to_ray(self) -> Any:
         """A lazy `ray.data.Dataset` of the first epoch's rows, in order. Its read tasks run this recipe.
@@ -78,19 +105,26 @@ class Feeds(Base):
         formatter: Callable[[FormOptions, pa.Table], Formatter],
         options: BatchOptions,
         as_returned: bool = False,
-        deliver: Callable[[Iterator[Step]], Iterator[Step]] | None = None,
+        delivery: Callable[[], Delivery] | None = None,
     ) -> Loader:
-        left: dict[str, Any] = dict(options)
-        forms = FormOptions(*(left.pop(name, None) for name in ("pad", "max_length", "ragged", "dtypes")))
+        forms, collate, feed = _sorted_out(batch_size, options)
         former: Former = Formatted(partial(formatter, forms), self._recipe.sample)
         recipe = self._recipe
-        if collate := left.pop("collate", None):
-            if forms != FormOptions():
-                raise ValueError("collate= makes the whole batch, so pad=, ragged= and dtypes= cannot apply.")
+        if collate:
             former = Collated(collate)
         elif as_returned and forms == FormOptions():
             former, recipe = AsReturned(former), passing_on(recipe)
-        return Loader(recipe, FeedOptions(batch_size, **left), former, _agree, deliver)
+        return Loader(recipe, feed, former, _agree, delivery)
+
+
+def _sorted_out(
+    batch_size: int | None, options: BatchOptions
+) -> tuple[FormOptions, Callable[[list[Any]], Any] | None, FeedOptions]:
+    left: dict[str, Any] = dict(options)
+    forms = FormOptions(*(left.pop(name, None) for name in ("pad", "max_length", "ragged", "dtypes")))
+    if (collate := left.pop("collate", None)) and forms != FormOptions():
+        raise ValueError("collate= makes the whole batch, so pad=, ragged= and dtypes= cannot apply.")
+    return forms, collate, FeedOptions(batch_size, **left)
 
 
 def _agree(steps: Iterator[Step], stats: Stats, world_size: int) -> Iterator[Step]:

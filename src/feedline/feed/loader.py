@@ -2,41 +2,30 @@
 
 from __future__ import annotations
 
-import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 from feedline.core import pools
 from feedline.core.derived import shareable
 from feedline.core.errors import FeedlineError, StateError
-from feedline.core.executor import executor_named
 from feedline.core.once import once
-from feedline.core.parcel import SOURCE_MARK, Mark, Parcel
+from feedline.core.parcel import SOURCE_MARK, Parcel
 from feedline.core.pipeline import Pipeline, Run
 from feedline.core.recipe import Recipe
-from feedline.core.sizes import BLOCK_SIZE
 from feedline.core.stats import Stats
 from feedline.core.steps import with_columns
-from feedline.core.threads import Ahead, Stopped
+from feedline.core.threads import Stopped
 from feedline.feed import schedule
-from feedline.feed.batching import AsReturned, Cut, Former, as_they_come, cut_batches
+from feedline.feed.batching import AsReturned, Former, as_they_come, cut_batches
 from feedline.feed.direct import direct_steps
+from feedline.feed.lightning import Fit, find_fit
 from feedline.feed.position import Position, from_state, summarise, to_state
-from feedline.feed.ranks import find_rank
+from feedline.feed.ranks import find_rank, launched_as
 from feedline.feed.schedule import Schedule, Sharing
-
-_CUTS_AHEAD = 8
-
-Step = tuple[Any, int, Mark]
-"""A batch, its rows, and the mark to resume from after it."""
-
-
-class Agreement(Protocol):
-    def __call__(self, steps: Iterator[Step], stats: Stats, world_size: int) -> Iterator[Step]:
-        """Only as many steps as every rank has. The rest are counted as dropped."""
+from feedline.feed.steps import Agreement, Delivery, Step, steps_of
 
 
 @dataclass(frozen=True)
@@ -56,6 +45,14 @@ class FeedOptions:
         if self.rank is not None and self.world_size is not None:
             find_rank(self.rank, self.world_size)
 
+    def find_rank(self) -> tuple[int, int]:
+        return (0, 1) if self.shard == "none" else find_rank(self.rank, self.world_size)
+
+    def settled_rank(self) -> tuple[int, int] | None:
+        """The rank and world size, unless a process group that is yet to be made could change them."""
+        given = self.shard == "none" or self.world_size == 1 or None not in (self.rank, self.world_size)
+        return self.find_rank() if given or launched_as() else None
+
 
 class Loader:
     """Batches for this rank. Each pass over it is the next epoch, and its state resumes at the very next batch.
@@ -71,10 +68,10 @@ class Loader:
         options: FeedOptions,
         former: Former,
         agreement: Agreement,
-        deliver: Callable[[Iterator[Step]], Iterator[Step]] | None = None,
+        delivery: Callable[[], Delivery] | None = None,
     ) -> None:
         self._recipe, self._options, self._former = recipe, options, former
-        self._agreement, self._deliver = agreement, deliver
+        self._agreement, self._delivery = agreement, delivery
         self._counted = recipe.known_counts and options.batch_size is not None
         self._position = Position(options.epoch)
         self._used = self._loaded = False
@@ -82,10 +79,14 @@ class Loader:
         self._run: Run | None = None
         for stage in recipe.stages:
             pools.check(stage, recipe.options)
+        self._fit: Fit | None = None
+        self._first_epoch, self._before_latest = options.epoch, self._position
         self._set_finalizer()
 
     def __iter__(self) -> Iterator[Any]:
         self._stop()
+        if fit := find_fit(self):
+            self._follow(fit)
         if self._used:
             self._position = Position(self._position.epoch + 1)
         self._used, self._loaded = True, False
@@ -95,10 +96,13 @@ class Loader:
         position = self._position = self._moved(self._position, rank, sharing)
         if position.rows:
             self._recipe.source.check_resuming()
+        self._fit = fit
         run = self._run = Run(self._pipeline(sharing), position.epoch)
         with closing(run):
             try:
                 for batch, rows, mark in self._steps(run, position, rank, sharing):
+                    if fit:
+                        self._before_latest = replace(position)
                     position.mark = mark
                     position.step += 1
                     position.rows += rows
@@ -131,13 +135,15 @@ class Loader:
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch of the next pass. A loaded state of that same epoch is kept."""
+        if self._is_ahead() and epoch == self._position.epoch:  # Lightning has begun it before calling its hooks
+            return
         if not self._loaded or epoch != self._position.epoch:
             self._position, self._loaded = Position(epoch), False
         self._used = False
 
     def state_dict(self) -> dict[str, Any]:
         """Small JSON that describes the batches received so far."""
-        position = self._position
+        position = self._before_latest if self._is_ahead() else self._position
         if self._counted:  # the same on every rank
             alone = position.sharing is not None and position.sharing.world_size == 1
             own = (position.rows, position.mark[:SOURCE_MARK]) if alone else (0, ())
@@ -149,6 +155,8 @@ class Loader:
         position = from_state(state, self._summary())
         if position.sharing and not position.finished and self._counted != (position.rank is None):
             raise StateError("This state and this loader differ in whether they have a batch_size.")
+        if not self._counted and not position.finished and self._options.settled_rank():
+            self._moved(position, *self._sharing())  # refuses another rank's state now, not at the first batch
         self._stop()
         # After an epoch's end the next pass is the next epoch, unless set_epoch asks for the rest of this one.
         self._position, self._used, self._loaded = position, position.finished, True
@@ -174,7 +182,7 @@ class Loader:
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_run": None, "_pipelines": {}}
+        return self.__dict__ | {"_run": None, "_fit": None, "_pipelines": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__ = state
@@ -184,8 +192,19 @@ class Loader:
         weakref.finalize(self, _close, self._pipelines)
 
     def _stop(self) -> None:
+        self._fit = None
         if self._run:
             self._run.close()
+
+    def _follow(self, fit: Fit) -> None:
+        """Take the epoch from Lightning. A state from beyond that epoch is not the Trainer's own, and is kept."""
+        if self._loaded and self._position.epoch > self._first_epoch + fit.epoch:
+            self._first_epoch = self.epoch - fit.epoch
+        self.set_epoch(self._first_epoch + fit.epoch)
+
+    def _is_ahead(self) -> bool:
+        """Whether the latest batch of the pass under way waits in Lightning's hands."""
+        return self._fit is not None and self._fit.holds_a_batch
 
     @once
     def _summary(self) -> dict[str, Any]:
@@ -193,7 +212,7 @@ class Loader:
 
     def _sharing(self) -> tuple[int, Sharing]:
         options = self._options
-        rank, world_size = (0, 1) if options.shard == "none" else find_rank(options.rank, options.world_size)
+        rank, world_size = options.find_rank()
         return rank, Sharing(options.batch_size, world_size, options.shard, options.drop_last)
 
     def _pipeline(self, sharing: Sharing) -> Pipeline:
@@ -240,37 +259,28 @@ class Loader:
         return run.intervals(schedule.select(spans, plan.start, plan.stop)), plan
 
     def _steps(self, run: Run, position: Position, rank: int, sharing: Sharing) -> Iterator[Step]:
-        source = self._recipe.source
+        source, delivery = self._recipe.source, self._delivery() if self._delivery else None
+        prepare = delivery.prepare if delivery else None
         untouched = source.batched and not self._recipe.stages and isinstance(self._former, AsReturned)
         if untouched and (source.sharded or sharing.world_size == 1):
             steps = direct_steps(run, position.rows)
+            if prepare:
+                steps = ((prepare(batch), rows, mark) for batch, rows, mark in steps)
         else:
-            steps = self._made_steps(run, position, rank, sharing)
+            steps = self._made_steps(run, position, rank, sharing, prepare)
         if not self._counted and sharing.world_size > 1 and sharing.shard == "even":
             steps = self._agreement(steps, run.stats, sharing.world_size)
-        return self._deliver(steps) if self._deliver else steps
+        return delivery.hand_over(steps) if delivery else steps
 
-    def _made_steps(self, run: Run, position: Position, rank: int, sharing: Sharing) -> Iterator[Step]:
+    def _made_steps(
+        self, run: Run, position: Position, rank: int, sharing: Sharing, prepare: Callable[[Any], Any] | None
+    ) -> Iterator[Step]:
         parcels, plan = self._parcels(run, position, rank, sharing)
         if sharing.batch_size is None:
             cuts = as_they_come(parcels, self._former)
         else:
             cuts = cut_batches(parcels, self._former, sharing.batch_size, plan, sharing.drop_last, run.stats)
-        options = self._recipe.options
-        if executor_named(options.executor).concurrent:
-            max_bytes = min(options.memory // 16, 2 * BLOCK_SIZE)
-            cuts = run.own(Ahead("batcher", cuts, lambda cut: cut.nbytes, _CUTS_AHEAD, max_bytes))
-        return _unpacked(cuts, run.stats)
-
-
-def _unpacked(cuts: Iterable[Cut], stats: Stats) -> Iterator[Step]:
-    since = time.perf_counter()
-    for cut in cuts:
-        stats.waiting_seconds += time.perf_counter() - since
-        for batch in cut.batches:
-            yield batch, cut.rows, cut.mark
-        since = time.perf_counter()
-    stats.waiting_seconds += time.perf_counter() - since
+        return steps_of(cuts, run, prepare)
 
 
 def _close(pipelines: dict[bool, Pipeline]) -> None:

@@ -13,13 +13,18 @@ def process_group() -> Any:
     return distributed if distributed and distributed.is_available() and distributed.is_initialized() else None
 
 
-def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    """The rank and world size: those given, else those of `torch.distributed`, else those that torchrun sets."""
-    found: tuple[int | None, int | None] = None, None
+def launched_as() -> tuple[int, int] | None:
+    """The rank and world size of `torch.distributed`, else those that torchrun sets."""
     if distributed := process_group():
-        found = distributed.get_rank(), distributed.get_world_size()
-    elif "RANK" in os.environ and "WORLD_SIZE" in os.environ:
-        found = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+        return distributed.get_rank(), distributed.get_world_size()
+    if "RANK" in os.environ and "WORLD_SIZE" in os.environ:
+        return int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    return None
+
+
+def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    """The rank and world size: those given, else those that this process was launched with."""
+    found = launched_as() or (None, None)
     if world_size is None:
         world_size = found[1] or 1
     if rank is None:

@@ -10,7 +10,6 @@ from __future__ import annotations
 import itertools
 import warnings
 import weakref
-from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -19,8 +18,8 @@ import torch.distributed as dist
 
 from feedline.core.errors import FeedlineError, FeedlineWarning
 from feedline.core.stats import Stats
-from feedline.feed.loader import Step
 from feedline.feed.ranks import process_group
+from feedline.feed.steps import Backlog, Step
 
 _ROUND = 4
 
@@ -34,10 +33,10 @@ def agree(steps: Iterator[Step], stats: Stats, world_size: int) -> Iterator[Step
             f'an epoch ends, but {found}. Call init_process_group() first, pass shard="exact" to allow unequal steps, '
             "or add cache() after the stages that change counts."
         )
-    return _agreed(_Backlog(steps), stats, _Channel.current())
+    return _agreed(Backlog(steps), stats, _Channel.current())
 
 
-def _agreed(backlog: _Backlog, stats: Stats, channel: _Channel) -> Iterator[Step]:
+def _agreed(backlog: Backlog, stats: Stats, channel: _Channel) -> Iterator[Step]:
     number = next(channel.passes)
     backlog.fill(2 * _ROUND)
     report = _Report(channel, number, len(backlog.steps), backlog.error is not None)
@@ -61,28 +60,6 @@ def _agreed(backlog: _Backlog, stats: Stats, channel: _Channel) -> Iterator[Step
             FeedlineWarning,
             stacklevel=3,
         )
-
-
-class _Backlog:
-    """The steps that this rank has in hand. An error waits until all ranks can stop at the same step."""
-
-    def __init__(self, source: Iterator[Step]) -> None:
-        self._source = source
-        self.steps: deque[Step] = deque()
-        self.error: Exception | None = None
-
-    def fill(self, count: int) -> None:
-        try:
-            while self.error is None and len(self.steps) < count and (step := next(self._source, None)):
-                self.steps.append(step)
-        except Exception as error:
-            self.error = error
-
-    def drain(self) -> int:
-        """The rows that are left."""
-        if self.error:
-            raise self.error
-        return sum(rows for _, rows, _ in itertools.chain(self.steps, self._source))
 
 
 class _Channel:

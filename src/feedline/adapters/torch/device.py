@@ -2,24 +2,86 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import torch
 
-from feedline.feed.loader import Step
+from feedline.adapters.torch.packing import Packed, map_leaves
+from feedline.core.errors import FeedlineError
+from feedline.feed.steps import Backlog, Delivery, Step
+
+_COPIES_AHEAD = 2
 
 
-def delivery(device: Any) -> Callable[[Iterator[Step]], Iterator[Step]]:
-    return partial(_copied, torch.device(device))
+def delivery(name: Any) -> Callable[[], Delivery]:
+    """What each pass calls for its way to the device. One that this machine lacks is refused now."""
+    try:
+        device = torch.device(name)
+        if device.type != "cuda":
+            torch.empty(0, device=device)
+    except (RuntimeError, AssertionError, ImportError) as error:
+        reason = str(error).partition("\n")[0]
+        raise FeedlineError(f"device={name!r} cannot be used here: {reason}") from None
+    if device.type != "cuda":
+        return partial(_Direct, device)
+    if (device.index or 0) >= (count := torch.cuda.device_count()):
+        raise FeedlineError(
+            f"device={name!r} cannot be used here: torch {torch.__version__} sees {count} CUDA devices. "
+            "Leave device= out for batches on the CPU."
+        )
+    return partial(_Streamed, device)
 
 
-def _copied(device: torch.device, steps: Iterator[Step]) -> Iterator[Step]:
-    return ((_each_tensor(batch, lambda tensor: tensor.to(device)), rows, mark) for batch, rows, mark in steps)
+class _Direct:
+    """Copies each batch when it is asked for."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._move = partial(_moved, device)
+
+    def prepare(self, batch: Any) -> Any:
+        return batch
+
+    def hand_over(self, steps: Iterator[Step]) -> Iterator[Step]:
+        return ((map_leaves(batch, self._move), rows, mark) for batch, rows, mark in steps)
 
 
-def _each_tensor(batch: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
-    if isinstance(batch, Mapping):
-        return {name: _each_tensor(value, change) for name, value in batch.items()}
-    return change(batch) if isinstance(batch, torch.Tensor) else batch
+class _Streamed:
+    """Packs each batch into pinned memory, and copies it on a side stream while earlier ones are in use."""
+
+    def __init__(self, device: torch.device) -> None:
+        # The current device is per thread, and only the consumer's has been set.
+        self._device = torch.device("cuda", torch.cuda.current_device()) if device.index is None else device
+        self._stream = torch.cuda.Stream(self._device)  # type: ignore[no-untyped-call]
+
+    def prepare(self, batch: Any) -> Packed:
+        with torch.cuda.device(self._device):  # or pinning would open a context on the first GPU
+            return Packed(batch, _pinned_bytes)
+
+    def hand_over(self, steps: Iterator[Step]) -> Iterator[Step]:
+        backlog = Backlog((self._start_copy(packed), rows, mark) for packed, rows, mark in steps)
+        backlog.fill(_COPIES_AHEAD)
+        while backlog.steps:
+            (packed, copied), rows, mark = backlog.steps.popleft()
+            backlog.fill(_COPIES_AHEAD)
+            consumer = torch.cuda.current_stream(self._device)
+            consumer.wait_event(copied)
+            packed.buffer.record_stream(consumer)  # or the side stream could reuse it while kernels still read it
+            yield packed.unpack(partial(_moved, self._device)), rows, mark
+        if backlog.error:
+            raise backlog.error
+
+    def _start_copy(self, packed: Packed) -> tuple[Packed, torch.cuda.Event]:
+        with torch.cuda.stream(self._stream):
+            # Torch's allocator keeps the pinned bytes from reuse until this copy has ended.
+            packed.buffer = packed.buffer.to(self._device, non_blocking=True)
+        return packed, self._stream.record_event()
+
+
+def _pinned_bytes(size: int) -> torch.Tensor:
+    return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
+
+
+def _moved(device: torch.device, leaf: Any) -> Any:
+    return leaf.to(device) if callable(getattr(leaf, "to", None)) else leaf

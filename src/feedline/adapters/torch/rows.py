@@ -1,0 +1,86 @@
+"""Single rows, in the forms that torch's `default_collate` turns into what `to_torch` would give."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from itertools import chain, repeat
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from feedline.core.block import Block, Items
+from feedline.core.columns import Formatter, FormOptions, from_rows, nesting
+from feedline.core.columns.options import is_bfloat16
+from feedline.core.columns.to_python import HasNulls, flat_array, python_values
+from feedline.core.columns.types import NUMBERS, TIMES, dimensions, is_array, kind_of, numpy_dtype
+from feedline.core.errors import SchemaError
+from feedline.feed.batching import Former
+
+_ROWS_AT_A_TIME = 1024
+_AS_PYTHON = frozenset(map(np.dtype, (np.int64, np.float64, np.bool_)))
+_LOSES_ITS_TYPE = (int, float, list, dict, datetime.date, datetime.time, datetime.timedelta, type(None))
+
+
+class Rows(Former):
+    """Dicts of scalars that keep their dtype, arrays and strings. Other objects from a function stay as they are."""
+
+    def __init__(self, options: FormOptions) -> None:
+        specs = options.dtypes.values() if isinstance(options.dtypes, Mapping) else [options.dtypes]
+        if any(map(is_bfloat16, specs)):
+            raise ValueError("Single rows hold NumPy values, which cannot be bfloat16. Pass a batch_size.")
+        self._options = options
+        self.needs_columns = options.dtypes != {}
+
+    def form(self, block: Block, batch_size: int) -> Iterable[Any]:
+        if isinstance(block, Items):
+            return _retyped(block)
+        table = block.table()
+        if self.needs_columns:
+            table = Formatter("arrow", self._options, table).one(table)
+        starts = range(0, len(table), _ROWS_AT_A_TIME)
+        return chain.from_iterable(_rows(table.slice(start, _ROWS_AT_A_TIME)) for start in starts)
+
+
+def _rows(table: pa.Table) -> Iterable[dict[str, Any]]:
+    return _dicts(table.column_names, map(nesting.whole, table.columns), len(table))
+
+
+def _dicts(names: list[str], columns: Iterable[pa.Array], rows: int, prefix: str = "") -> Iterable[dict[str, Any]]:
+    values = [_values(column, prefix + name) for name, column in zip(names, columns)]
+    return map(dict, map(zip, repeat(names), zip(*values) if values else repeat((), rows)))
+
+
+def _values(array: pa.Array, name: str) -> Iterable[Any]:
+    kind = kind_of(array.type)
+    if kind == "struct":
+        return _dicts(array.type.names, array.flatten(), len(array), f"{name}.")
+    if kind in NUMBERS or kind in TIMES:
+        try:
+            values = flat_array(array, np.dtype(np.int64) if kind in TIMES else numpy_dtype(array.type))
+        except HasNulls:
+            raise SchemaError(
+                f"Column {name!r} has nulls, which a tensor of {array.type} cannot show. Use fill_null(), or "
+                'batches(batch_format="arrow").'
+            ) from None
+        return list(values.tolist() if values.dtype in _AS_PYTHON else values)  # Python's own collate faster
+    rows = python_values(array, arrays=True)
+    if is_array(array.type) and kind_of(dimensions(array.type)[1]) in TIMES:
+        return [row.view(np.int64) if row is not None and row.dtype.kind in "mM" else row for row in rows]
+    return rows
+
+
+def _retyped(block: Items) -> list[Any]:
+    """A function's rows, with the plain Python values in them typed as their columns would be."""
+    if set(map(type, block.values)) != {dict}:
+        return block.values
+    rows = list(map(dict, block.values))
+    for name in [name for name, value in rows[0].items() if isinstance(value, _LOSES_ITS_TYPE)]:
+        holders = [row for row in rows if name in row]
+        with suppress(SchemaError):  # what fits no column is for the user's collate_fn
+            column = from_rows([{name: row[name]} for row in holders], block.like)[0]
+            for row, value in zip(holders, _values(nesting.whole(column), name)):
+                row[name] = value
+    return rows

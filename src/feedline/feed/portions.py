@@ -1,0 +1,32 @@
+"""How a rank's rows are divided among the workers of a DataLoader. Arithmetic only, so no worker need ask."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from feedline.feed.schedule import Schedule, Sharing, Span, schedule
+
+
+def worker_steps(plan: Schedule, worker: int, workers: int) -> Schedule:
+    """A worker's run of whole steps. The first workers get the odd ones, so a short batch comes last."""
+    return plan.between(-(-plan.steps * worker // workers), -(-plan.steps * (worker + 1) // workers))
+
+
+def schedule_for_rows(total: int, sharing: Sharing, rank: int, workers: int) -> Schedule:
+    """A rank's steps when a DataLoader makes the batches. It ends one early only where a worker's rows end."""
+    plan = schedule(total, sharing, rank)
+    size, fewest = plan.batch_size, total // sharing.world_size
+    if sharing.shard == "even" and workers == 1 and fewest % size == 0:
+        return replace(plan, full=fewest // size, tail=())  # one worker cannot stretch whole batches over a step more
+    return plan
+
+
+def worker_rows(plan: Schedule, worker: int, workers: int) -> Span:
+    """The rows from which a DataLoader makes a worker's steps. The first of two short batches is worker 0's."""
+    shortfall = plan.batch_size - plan.tail[0] if len(plan.tail) == 2 else 0
+
+    def edge(number: int) -> int:
+        steps = -(-plan.steps * number // workers)
+        return min(plan.start + steps * plan.batch_size - (shortfall if number else 0), plan.position(plan.steps))
+
+    return edge(worker), edge(worker + 1)
