@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 from support import Numbers, eventually, flat, ids, through_json
+from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils.data import DataLoader, IterableDataset, default_collate
 from torchdata.stateful_dataloader import StatefulDataLoader
 
@@ -132,7 +133,7 @@ def test_spawned_workers_take_lambdas_the_parents_rank_and_its_epoch(monkeypatch
     monkeypatch.syspath_prepend(Path(__file__).parents[1])
     doubled = shuffled().map(lambda row: {"id": row["id"] * 2})
     loader = loader_of(doubled, True, num_workers=2, multiprocessing_context="spawn", persistent_workers=True)
-    torch.distributed.init_process_group("fake", rank=1, world_size=2, store=torch.distributed.HashStore())
+    torch.distributed.init_process_group("fake", rank=1, world_size=2, store=FakeStore())
     try:
         passes = [sorted(ids(loader)), sorted(ids(loader))]
         loader.dataset.set_epoch(7)
