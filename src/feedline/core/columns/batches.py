@@ -128,7 +128,7 @@ def evident_length(batch: Any, names: Sequence[str] | None = None) -> int | None
     try:
         if not isinstance(batch, _SEQUENCES) or hasattr(batch, "_fields"):
             _add_lengths(lengths, batch.values() if type(batch) is dict else [batch])
-        elif (batch and getattr(batch[0], "ndim", 0)) or _holds_columns(batch, names):
+        elif (batch and getattr(batch[0], "ndim", None)) or _holds_columns(batch, names):
             _add_lengths(lengths, batch)
         else:
             return len(batch)
