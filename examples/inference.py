@@ -3,7 +3,7 @@
 import tempfile
 
 import torch
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader
 
 import feedline as fl
 
@@ -28,7 +28,8 @@ def postprocess(batch: dict) -> dict[str, object]:
 
 torch.manual_seed(0)
 features, weights = torch.randn(2000, 16), torch.randn(16, 5)
-my_loader = DataLoader(TensorDataset(torch.arange(2000), features), batch_size=100)
+names = [f"sample-{number}" for number in range(2000)]
+my_loader = DataLoader(list(zip(names, features)), batch_size=100)
 
 with tempfile.TemporaryDirectory() as folder:
     stats = (
@@ -40,4 +41,4 @@ with tempfile.TemporaryDirectory() as folder:
     print(stats)
 
     serial = torch.cat([(batch @ weights).argmax(1) for _, batch in my_loader])
-    assert list(fl.read(folder).rows()) == [{"id": n, "label": label} for n, label in enumerate(serial.tolist())]
+    assert list(fl.read(folder).rows()) == [{"id": name, "label": label} for name, label in zip(names, serial.tolist())]

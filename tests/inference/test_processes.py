@@ -164,15 +164,37 @@ def test_an_exception_arrives_with_its_traceback(make, cause):
     assert "in faulty" in caught.value.__cause__.__notes__[0]
 
 
-def test_a_class_that_cannot_be_built_is_reported():
+def test_a_class_that_cannot_be_built_is_reported_and_tried_again_in_the_next_pass(tmp_path):
     class Model:
         def __init__(self):
-            raise OSError("no weights")
+            (tmp_path / "weights").read_text()
 
-        def __call__(self, batch): ...
+        def __call__(self, batch):
+            return batch
 
-    with pytest.raises(fl.StageError, match=r"map_batches\(Model\) raised OSError: no weights"):
-        numbers().map_batches(Model, **ONE).run()
+    with numbers(10).map_batches(Model, **ONE).batches() as loader:
+        with pytest.raises(fl.StageError, match=r"map_batches\(Model\) raised FileNotFoundError"):
+            list(loader)
+        (tmp_path / "weights").touch()
+        assert ids(loader) == [list(range(10))]
+
+
+def test_earlier_stages_run_on_while_workers_start(tmp_path):
+    class Late:
+        def __init__(self):
+            deadline = time.monotonic() + 30
+            while not (tmp_path / "20").exists():
+                assert time.monotonic() < deadline
+                time.sleep(0.01)
+
+        def __call__(self, batch):
+            return batch
+
+    def note(batch):
+        (tmp_path / str(batch["id"][0])).touch()
+        return batch
+
+    assert numbers(25, 1).map_batches(note, workers=1).map_batches(Late, **ONE).run().rows == 25
 
 
 def test_what_cannot_be_pickled_is_named():
@@ -242,6 +264,13 @@ def test_nothing_is_left_when_the_parent_is_killed_or_interrupted(tmp_path, endi
     assert job.communicate(timeout=60)[1] == ""
     assert eventually(lambda: all(map(is_gone, family)))
     assert not list((tmp_path / "tmp").iterdir())
+
+
+def test_ctrl_c_is_quiet_while_workers_start(tmp_path):
+    job = script(tmp_path, STUCK)
+    assert eventually(lambda: any("popen" in " ".join(one.cmdline()) for one in psutil.Process(job.pid).children()))
+    os.killpg(job.pid, signal.SIGINT)
+    assert (job.communicate(timeout=60)[1], job.returncode) == ("", 0)
 
 
 def test_a_script_that_stops_early_exits_quietly(tmp_path):

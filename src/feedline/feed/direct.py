@@ -18,9 +18,10 @@ def direct_steps(run: Run, start: int) -> Iterator[tuple[Any, int, Mark]]:
     (split,) = source.splits()
     since = clock()
     for block in source.read(split):
-        first, offset = offset, offset + block.rows
-        if offset > max(first, start):
-            reading.rows += block.rows
+        first, rows = offset, block.rows
+        offset += rows
+        if rows and offset > start:
+            reading.rows += rows
             reading.busy_seconds = stats.waiting_seconds = stats.waiting_seconds + clock() - since
-            yield block.value, block.rows, (0, first, first)
+            yield block.value, rows, (0, first, first)
             since = clock()

@@ -124,11 +124,24 @@ def batch_length(batch: Any, names: Sequence[str] | None = None) -> int:
 
 def evident_length(batch: Any, names: Sequence[str] | None = None) -> int | None:
     """The rows in a batch, if all of it that has a length agrees on one."""
+    kind, length = type(batch), None
+    try:  # nothing but arrays of one length, as a DataLoader gives thousands of times a second
+        for member in batch.values() if kind is dict else batch if kind is list else ():
+            if length is None:
+                length = member.shape[0]
+            elif member.shape[0] != length:
+                return None
+    except Exception:
+        length = None
+    return _agreed_length(batch, names) if length is None else length
+
+
+def _agreed_length(batch: Any, names: Sequence[str] | None) -> int | None:
     lengths: set[int] = set()
     try:
         if not isinstance(batch, _SEQUENCES) or hasattr(batch, "_fields"):
-            _add_lengths(lengths, batch.values() if type(batch) is dict else [batch])
-        elif (batch and getattr(batch[0], "ndim", None)) or _holds_columns(batch, names):
+            _add_lengths(lengths, [batch])
+        elif _holds_columns(batch, names):
             _add_lengths(lengths, batch)
         else:
             return len(batch)
@@ -138,11 +151,9 @@ def evident_length(batch: Any, names: Sequence[str] | None = None) -> int | None
 
 
 def _add_lengths(lengths: set[int], values: Iterable[Any]) -> None:
-    """This runs for each of a DataLoader's batches, so the common cases come first."""
     for value in values:
         if isinstance(shape := getattr(value, "shape", None), tuple):
-            if shape:
-                lengths.add(shape[0])
+            lengths.update(shape[:1])
         elif type(value) in _SEQUENCES:
             lengths.add(len(value))
         elif (members := members_of(value)) is not None:

@@ -15,6 +15,7 @@ from loky.backend import resource_tracker
 from loky.backend.process import LokyProcess
 
 from feedline.core.errors import StageError
+from feedline.core.once import ProcessLock
 from feedline.core.threads import Stopped
 from feedline.executors.processes.channel import Broken, Channel
 from feedline.executors.processes.packing import Packed
@@ -23,7 +24,7 @@ from feedline.executors.processes.worker import serve
 RETRIES = 2
 _GRACE_SECONDS = 1.0
 
-_starting = threading.Lock()
+_starting = ProcessLock()
 
 
 class Child:
@@ -72,12 +73,12 @@ class Child:
             channel.hang_up()
         channel.close()
         deadline = time.monotonic() + _GRACE_SECONDS
-        while process.is_alive():  # join() waits on a pipe that a fork may hold open
-            if time.monotonic() > deadline:
-                with contextlib.suppress(ProcessLookupError):
+        with contextlib.suppress(ProcessLookupError):
+            while process.is_alive():  # join() waits on a pipe that a fork may hold open
+                if time.monotonic() > deadline:
                     os.kill(process.pid, signal.SIGKILL)
-            time.sleep(0.005)
-        code: int = process.exitcode
+                time.sleep(0.005)
+        code: int | None = process.exitcode
         return code
 
     def _connected(self) -> Channel:

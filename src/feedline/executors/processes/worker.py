@@ -8,8 +8,6 @@ import multiprocessing
 import os
 import signal
 import sys
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from feedline.core.errors import StageError
@@ -32,20 +30,25 @@ def serve(channel: Channel, name: str, parent: int) -> None:
         return os.getppid() == parent
 
     with contextlib.suppress(Broken):
-        answer = _built(name, channel.receive(is_alive))
+        built = _built(name, channel.receive(is_alive))
         channel.send(ReplyPickler.pack(None), is_alive)
         while True:
-            channel.send(answer(channel.receive(is_alive)), is_alive)
+            task = channel.receive(is_alive)
+            if isinstance(built, Worker):
+                channel.send(_answer(name, built, task), is_alive)
+            else:
+                channel.send(ReplyPickler.pack(built), is_alive)
+                return  # the next task gets a new process, and so a new try
+            del task
 
 
-def _built(name: str, job: Packed) -> Callable[[Packed], Packed]:
+def _built(name: str, job: Packed) -> Worker | Failure:
     try:
         worker = Worker(_opened(name, "its function", job))
         worker.open()
     except BaseException as error:
-        failure = ReplyPickler.pack(Failure(error))
-        return lambda task: failure
-    return partial(_answer, name, worker)
+        return Failure(error)
+    return worker
 
 
 def _answer(name: str, worker: Worker, task: Packed) -> Packed:
