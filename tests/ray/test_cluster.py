@@ -276,7 +276,7 @@ def test_grouping_and_the_full_shuffle_run_on_workers_through_a_shared_folder(pa
 
 def test_parts_are_written_by_workers_without_the_driver_loading_a_row(parts, tmp_path, jobs, monkeypatch):
     monkeypatch.setattr("feedline.executors.ray.blocks.RemoteBlock.load", lambda _: pytest.fail("loaded"))
-    on_ray(fl.read_parquet(parts)).map_batches(with_pid).write_parquet(tmp_path / "out")
+    on_ray(fl.read_parquet(parts)).map_batches(with_pid).write_parquet(tmp_path / "out", part_rows=1700)
     assert "write_parquet" in jobs
     assert pq.read_table(tmp_path / "out")["id"].to_pylist() == list(range(6000))
 
