@@ -1,13 +1,17 @@
 """to_torch(device=)."""
 
+import itertools
 from collections import OrderedDict, namedtuple
+from contextlib import nullcontext
 from dataclasses import dataclass
+from unittest.mock import Mock
 
 import pytest
 import torch
-from support import Numbers, ids
+from support import Numbers, flat, ids
 
 import feedline as fl
+from feedline.adapters.torch import device as devices
 from feedline.adapters.torch.packing import in_shared_memory
 
 Pair = namedtuple("Pair", "x name")
@@ -53,3 +57,22 @@ def test_packing_keeps_values_and_layouts():
     torch.testing.assert_close(packed, batch)
     assert packed["image"].stride() == image.stride()
     assert ids([packed]) == [[0, 2, 4, 6, 8]]
+
+
+def test_with_stand_ins_for_cuda_copies_run_ahead_and_each_is_waited_for(monkeypatch):
+    side, consumer, recorded = Mock(), Mock(), []
+    side.record_event.side_effect = itertools.count()
+    fakes = {"Stream": side, "current_stream": consumer, "stream": nullcontext(), "device": nullcontext()}
+    for name, fake in fakes.items():
+        monkeypatch.setattr(torch.cuda, name, lambda _, fake=fake: fake)
+    monkeypatch.setattr(torch.Tensor, "record_stream", lambda _, stream: recorded.append(stream))
+    monkeypatch.setattr(devices, "_pinned_bytes", lambda size: torch.empty(size, dtype=torch.uint8))
+    monkeypatch.setattr(devices, "delivery", lambda _: lambda: devices._Streamed(torch.device("cpu", 0)))
+
+    loader = fl.from_source(Numbers([20])).to_torch(4, device="cuda")
+    batches = iter(loader)
+    assert ids([next(batches)]) == [[0, 1, 2, 3]]
+    assert (side.record_event.call_count, loader.state_dict()["step"]) == (3, 1)
+    assert flat(ids(batches)) == list(range(4, 20))
+    assert [call.args[0] for call in consumer.wait_event.call_args_list] == list(range(5))
+    assert recorded == [consumer] * 5

@@ -14,8 +14,8 @@ import pyarrow as pa
 from feedline.core.block import Block, Items
 from feedline.core.columns import Formatter, FormOptions, from_rows, nesting
 from feedline.core.columns.options import is_bfloat16
-from feedline.core.columns.to_python import HasNulls, flat_array, python_values
-from feedline.core.columns.types import NUMBERS, TIMES, dimensions, is_array, kind_of, numpy_dtype
+from feedline.core.columns.to_python import HasNulls, flat_array, python_values, split_arrays, with_nulls
+from feedline.core.columns.types import NUMBERS, TIMES, dimensions, kind_of, numpy_dtype
 from feedline.core.errors import SchemaError
 from feedline.feed.batching import Former
 
@@ -58,18 +58,24 @@ def _values(array: pa.Array, name: str) -> Iterable[Any]:
     if kind == "struct":
         return _dicts(array.type.names, array.flatten(), len(array), f"{name}.")
     if kind in NUMBERS or kind in TIMES:
-        try:
-            values = flat_array(array, np.dtype(np.int64) if kind in TIMES else numpy_dtype(array.type))
-        except HasNulls:
-            raise SchemaError(
-                f"Column {name!r} has nulls, which a tensor of {array.type} cannot show. Use fill_null(), or "
-                'batches(batch_format="arrow").'
-            ) from None
+        values = _flat(array, name)
         return list(values.tolist() if values.dtype in _AS_PYTHON else values)  # Python's own collate faster
-    rows = python_values(array, arrays=True)
-    if is_array(array.type) and kind_of(dimensions(array.type)[1]) in TIMES:
-        return [row.view(np.int64) if row is not None and row.dtype.kind in "mM" else row for row in rows]
-    return rows
+    if kind_of(dimensions(array.type)[1]) not in (*NUMBERS, *TIMES):
+        return python_values(array, arrays=True)
+    present = array.drop_null() if array.null_count else array
+    nested = nesting.unnest(present)
+    rows = split_arrays(_flat(nested.values, name), nested.levels, len(present))
+    return with_nulls(rows, array) if array.null_count else rows
+
+
+def _flat(array: pa.Array, name: str) -> nesting.Array:
+    try:
+        return flat_array(array, np.dtype(np.int64) if kind_of(array.type) in TIMES else numpy_dtype(array.type))
+    except HasNulls:
+        raise SchemaError(
+            f"Column {name!r} has nulls, which a tensor of {array.type} cannot show. Use fill_null(), or "
+            'batches(batch_format="arrow").'
+        ) from None
 
 
 def _retyped(block: Items) -> list[Any]:
