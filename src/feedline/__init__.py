@@ -5,6 +5,8 @@ for batch in fl.read("out/").shuffle(seed=0).to_torch(batch_size=1024): ...
 """
 
 from feedline import executors as executors
+from feedline import preprocessing
+from feedline.adapters.torch.seeding import TorchSeeded
 from feedline.core.errors import DataError, FeedlineError, FeedlineWarning, SchemaError, StageError, StateError
 from feedline.core.source import Source, Split
 from feedline.core.stats import Stats
@@ -45,6 +47,7 @@ __all__ = [
     "StageError",
     "StateError",
     "Stats",
+    "TorchSeeded",
     "clear_cache",
     "from_arrow",
     "from_dataloader",
@@ -52,6 +55,7 @@ __all__ = [
     "from_iterable",
     "from_ray",
     "from_source",
+    "preprocessing",
     "read",
     "read_avro",
     "read_csv",

@@ -1,0 +1,132 @@
+"""Preprocessors that number the values of a vocabulary."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from feedline.core.columns.from_python import Unfit, from_values
+from feedline.core.columns.nesting import Array
+from feedline.core.columns.types import NUMBERS, kind_of
+from feedline.core.errors import DataError, SchemaError
+from feedline.core.recipe import Recipe
+from feedline.preprocessing.base import ColumnWise, Learned
+from feedline.preprocessing.scan import scan
+from feedline.preprocessing.summaries import Counts
+from feedline.preprocessing.values import CATEGORIES, Values
+
+
+class LabelEncoder(ColumnWise):
+    """Replaces each value, in lists too, by its int64 place in the vocabulary: the one given, or the sorted values.
+
+    `vocabulary` is a list, or a dict of lists by column. `min_count` leaves rarer values out. Any other value, and a
+    null, is an error, or with `unknown="reserve"` gets the code after the last.
+
+        encoder = LabelEncoder(["city"], min_count=5, unknown="reserve").fit(dataset)
+        embedding = torch.nn.Embedding(encoder.size("city"), 16)
+    """
+
+    def __init__(
+        self,
+        columns: str | Sequence[str],
+        vocabulary: Iterable[Any] | Mapping[str, Iterable[Any]] | None = None,
+        min_count: int = 1,
+        unknown: str = "raise",
+    ) -> None:
+        if unknown not in ("raise", "reserve"):
+            raise ValueError(f'unknown must be "raise" or "reserve", not {unknown!r}.')
+        if min_count > 1 and (vocabulary is not None or unknown == "raise"):
+            raise ValueError('min_count= makes rare values unknown, so it needs unknown="reserve" and no vocabulary=.')
+        if isinstance(vocabulary, Mapping):
+            vocabulary = {name: _listed(words) for name, words in vocabulary.items()}
+        elif vocabulary is not None:
+            vocabulary = _listed(vocabulary)
+        super().__init__(columns, vocabulary=vocabulary, min_count=int(min_count), unknown=unknown)
+
+    def vocabulary(self, column: str) -> list[Any]:
+        """The values, in the order of their codes."""
+        return list(self.learned[column]["vocabulary"])
+
+    def size(self, column: str) -> int:
+        """The number of codes, the reserved one included."""
+        return len(self.learned[column]["vocabulary"]) + int(self.options["unknown"] == "reserve")
+
+    def _given(self) -> Learned | None:
+        if (given := self.options["vocabulary"]) is None:
+            return None
+        given = given if isinstance(given, dict) else dict.fromkeys(self.columns, given)
+        if set(given) != set(self.columns):
+            raise ValueError(f"vocabulary= must have a list for each of {self.columns}, but has {list(given)}.")
+        return {name: {"vocabulary": given[name]} for name in self.columns}
+
+    def _learn(self, recipe: Recipe, label: str) -> Learned:
+        learned = {}
+        for name, counts in scan(recipe, label, {name: partial(Counts.of, name, 0) for name in self.columns}).items():
+            common = counts.total().filter(pc.field("count") >= self.options["min_count"])
+            learned[name] = {"vocabulary": common.sort_by("value")["value"].to_pylist()}
+        return learned
+
+    def _prepare(self, learned: dict[str, Any]) -> pa.Array:
+        return _comparable(from_values(learned["vocabulary"]))
+
+    def _transform(self, name: str, column: pa.Array, prepared: pa.Array) -> pa.Array:
+        values = Values(name, column, CATEGORIES)
+        return values.rebuilt(pa.array(self._codes(values, prepared)))
+
+    def _codes(self, values: Values, vocabulary: pa.Array) -> Array:
+        flat = values.without_nan()
+        if not len(vocabulary) or flat.null_count == len(flat):
+            codes = pa.nulls(len(flat), pa.int64())
+        elif (values.kind in NUMBERS) != (kind_of(vocabulary.type) in NUMBERS):
+            first = self.learned[values.name]["vocabulary"][0]
+            raise SchemaError(f"Column {values.name!r} holds {flat.type}, but its vocabulary has such as {first!r}.")
+        else:
+            codes = pc.index_in(_comparable(flat), value_set=vocabulary)
+        if codes.null_count and self.options["unknown"] == "raise":
+            stranger = flat.filter(codes.is_null())[0].as_py()
+            raise DataError(
+                f"Column {values.name!r} holds {'a null' if stranger is None else repr(stranger)[:80]}, which is not "
+                'in the vocabulary. Pass unknown="reserve" to give such values a code of their own.'
+            )
+        found: Array = codes.cast(pa.int64()).fill_null(len(vocabulary)).to_numpy()
+        return found
+
+
+class OneHotEncoder(LabelEncoder):
+    """Replaces each value by `size(column)` float32 numbers, with a 1 at its code. See `LabelEncoder` for options.
+
+    dataset.map_batches(OneHotEncoder(["colour"], vocabulary=["red", "green", "blue"]))
+    """
+
+    def _transform(self, name: str, column: pa.Array, prepared: pa.Array) -> pa.Array:
+        values, size = Values(name, column, CATEGORIES), self.size(name)
+        codes = self._codes(values, prepared)
+        hot = np.zeros(len(codes) * size, np.float32)
+        hot[np.arange(len(codes)) * size + codes] = 1
+        return values.rebuilt(pa.array(hot), (size,))
+
+
+def _comparable(values: pa.Array) -> pa.Array:
+    """Text matches its UTF-8 bytes, which is how some formats store it."""
+    return values.cast(pa.large_binary()) if kind_of(values.type) in ("string", "bytes") else values
+
+
+def _listed(words: Iterable[Any]) -> list[Any]:
+    if isinstance(words, str | bytes | set | frozenset):
+        raise TypeError(f"vocabulary= is a list, whose order gives the codes, not a {type(words).__name__}.")
+    try:
+        array = from_values(list(words))
+    except Unfit:
+        array = pa.nulls(1)
+    if array.null_count or kind_of(array.type) not in CATEGORIES:
+        raise ValueError("vocabulary= must hold some numbers, strings or bytes, all of one kind, and no None.")
+    listed: list[Any] = array.to_pylist()
+    for word in (word for word, count in Counter(listed).items() if count > 1):
+        raise ValueError(f"vocabulary= has {word!r} more than once.")
+    return listed
