@@ -158,11 +158,12 @@ def test_images_are_decoded_and_resized():
             table(image=[png(pixels[0]), bad]).map_batches(DecodeImage("image")).run()
 
 
-@pytest.mark.parametrize("batch_format", [None, "arrow", "pandas"])
+@pytest.mark.parametrize("batch_format", ["numpy", "arrow", "pandas"])
 def test_a_chain_fits_each_step_on_the_last_ones_output(batch_format):
     dataset = table(age=[1, None, 3], city=["x", None, "y"], id=[1, None, 3])
     chain = Chain(Imputer("age"), StandardScaler("age"), Imputer("city", "constant", "?"), OneHotEncoder("city"))
-    made = dataset.map_batches(chain.fit(dataset), batch_format=batch_format)
+    chain.fit(dataset)
+    made = dataset.map_batches(lambda batch: chain(batch), batch_format=batch_format)
     assert column(made, "age") == pytest.approx([-(1.5**0.5), 0, 1.5**0.5])
     assert (column(made, "city"), column(made, "id")) == ([[0, 1, 0], [1, 0, 0], [0, 0, 1]], [1, None, 3])
 

@@ -35,6 +35,9 @@ _KINDS: dict[str, type[Preprocessor]] = {}
 class Preprocessor(ABC):
     """A batch function that may first have to learn from a dataset."""
 
+    takes_tables = True
+    """Makes `map_batches` hand over its Arrow tables unconverted."""
+
     def __init_subclass__(cls) -> None:
         _KINDS.setdefault(cls.__name__, cls)
 
@@ -222,7 +225,7 @@ class Chain(Preprocessor):
     def _fit(self, recipe: Recipe) -> None:
         for step in self.steps:
             step._fit(recipe)
-            recipe = Dataset(recipe).map_batches(step, batch_format="arrow")._recipe
+            recipe = Dataset(recipe).map_batches(step)._recipe
 
     def _document(self, learned: bool) -> dict[str, Any]:
         return {"kind": "Chain", "steps": [step._document(learned) for step in self.steps]}

@@ -62,6 +62,9 @@ class MapBatches(Call):
 
     def open(self) -> Apply:
         function, batch_format = self.build(), self.batch_format or "numpy"
+        stage = self
+        if getattr(function, "takes_tables", None) is True:  # a preprocessor: NumPy would lose the type of nulls
+            stage, batch_format = replace(self, passes_on=False), "arrow"
         settled = None if self.sample is None else columns.FunctionInput(batch_format, self.sample)
 
         def apply(block: Block, place: Place) -> Block:
@@ -70,7 +73,7 @@ class MapBatches(Call):
                 if isinstance(block, Batch) and self.takes_any_batch:
                     return self._on_batch(block, lambda batch: function(batch, *extra))
                 inputs = settled or columns.FunctionInput(batch_format, pa.table({}))
-                return self._on_table(block.table(), inputs, lambda batch: function(batch, *extra))
+                return stage._on_table(block.table(), inputs, lambda batch: function(batch, *extra))
 
         return apply
 
