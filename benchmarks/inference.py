@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.peers import Epoch, start_ray
+from benchmarks.peers import Epoch, import_ray, start_ray
 
 BATCHES = 300
 STEP_SECONDS = 0.02
@@ -58,8 +58,7 @@ def feedline_pipeline(_: Path, batch: int) -> Epoch:
 
 
 def ray_pipeline(_: Path, batch: int) -> Epoch:
-    import ray  # noqa: F401
-
+    import_ray()
     loader = _rows(batch)
     return lambda: _on_ray(loader, _model_step, burning_postprocess, batch)
 
@@ -149,7 +148,6 @@ def feedline_resnet(_: Path, batch: int) -> Epoch:
 
 
 def ray_resnet(_: Path, batch: int) -> Epoch:
-    import ray  # noqa: F401
-
+    import_ray()
     loader = _photos(batch)
     return lambda: _on_ray(loader, ResNet, top_classes, batch)

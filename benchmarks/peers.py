@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import random
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -68,10 +70,22 @@ def pyarrow_loop(folder: Path, batch: int) -> Epoch:
     return epoch
 
 
-def start_ray() -> Any:
-    import ray
+@functools.cache
+def import_ray() -> Any:
+    """Ray, set to stay on loopback. Without this file in HOME, Ray asks cloud metadata servers."""
+    home = tempfile.mkdtemp()
+    Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+    os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
+    os.environ.update(HOME=home, RAY_USAGE_STATS_ENABLED="0", RAY_USAGE_STATS_REPORT_URL="nowhere")
+    os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_API_SERVER_ADDRESS="http://")
+    import ray.data
     import torch  # noqa: F401
 
+    return ray
+
+
+def start_ray() -> Any:
+    ray = import_ray()
     ray.init("local", include_dashboard=False, log_to_driver=False, logging_level="ERROR", _node_ip_address="127.0.0.1")
     ray.data.DataContext.get_current().enable_progress_bars = False
     ray.data.range(8).take_all()

@@ -1,18 +1,16 @@
 """The CPU time that one Ray task costs the driver, and from it the cluster size at which the driver is the limit.
 
-python benchmarks/ray_driver.py [--tasks 2000]
+python -m benchmarks.ray_driver [--tasks 2000]
 """
 
 import argparse
-import os
 import statistics
-import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 
 import feedline as fl
+from benchmarks.peers import start_ray
 
 ROWS = 32_768  # a block of 256 KiB: large enough to go through the object store, as real ones do
 TASK_SECONDS = (0.04, 0.25, 1.0)
@@ -57,23 +55,15 @@ def main():
         "read, then a function": (lambda source: fl.from_source(source).map_batches(lambda batch: batch), 2),
         "read, then a class": (lambda source: fl.from_source(source).map_batches(Model, workers=2), 2),
     }
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        # A private cluster on loopback. Without this file in HOME, Ray asks cloud metadata servers where it runs.
-        Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
-        os.environ.update(HOME=folder, RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
-        import ray
-
-        ray.init(address="local", include_dashboard=False, logging_level="ERROR", _temp_dir=folder)
-        driver_seconds(fl.from_source(Blocks(50)))
-        print(
-            "| Tasks | Driver CPU per task | Tasks/s |", *(f"Cores, {seconds:g} s tasks |" for seconds in TASK_SECONDS)
-        )
-        print("|", "--- | " * (3 + len(TASK_SECONDS)))
-        for name, (build, tasks_per_block) in cases.items():
-            cost = seconds_per_task(build, tasks, tasks_per_block)
-            cores = (f"{seconds / cost:,.0f} |" for seconds in TASK_SECONDS)
-            print(f"| {name} | {cost * 1000:.2f} ms | {1 / cost:,.0f} |", *cores)
-        ray.shutdown()
+    ray = start_ray()
+    driver_seconds(fl.from_source(Blocks(50)))
+    print("| Tasks | Driver CPU per task | Tasks/s |", *(f"Cores, {seconds:g} s tasks |" for seconds in TASK_SECONDS))
+    print("|", "--- | " * (3 + len(TASK_SECONDS)))
+    for name, (build, tasks_per_block) in cases.items():
+        cost = seconds_per_task(build, tasks, tasks_per_block)
+        cores = (f"{seconds / cost:,.0f} |" for seconds in TASK_SECONDS)
+        print(f"| {name} | {cost * 1000:.2f} ms | {1 / cost:,.0f} |", *cores)
+    ray.shutdown()
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from private_ray import private_ray_environment
 
 import feedline as fl
 
@@ -22,7 +23,8 @@ def named(path):
 
 
 def run(script, folder):
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    environment = os.environ | private_ray_environment(folder) | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    del environment["RAY_TMPDIR"]  # too long for a socket's name
     done = subprocess.run([sys.executable, script], cwd=folder, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     return done.stdout
