@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from feedline.cli_inspect import as_text, printable, report
+from feedline.cli.inspection import as_text, printable, report
 from feedline.core.errors import FeedlineError
 from feedline.readers import file_source, read
 
