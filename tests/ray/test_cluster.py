@@ -88,6 +88,11 @@ RECIPES = {
 }
 
 
+def test_preprocessors_are_fitted_as_they_are_on_threads(parts):
+    for make in (lambda: fl.preprocessing.Imputer("x", "median"), lambda: fl.preprocessing.LabelEncoder("tokens")):
+        assert make().fit(on_ray(fl.read_parquet(parts))).learned == make().fit(fl.read_parquet(parts)).learned
+
+
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_gives_the_rows_of_threads_in_their_order(parts, recipe):
     dataset = RECIPES[recipe](fl.read_parquet(parts))
