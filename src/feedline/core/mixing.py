@@ -20,6 +20,8 @@ from feedline.core.block import Block, Columns, Items, join_blocks
 
 Places = NDArray[np.uint32]
 
+_SMALL_CHUNK = 32 * 1024  # bytes that Arrow copies in the time that Python takes to locate them
+
 
 @dataclass(frozen=True)
 class _Flat:
@@ -67,7 +69,7 @@ def merge(pieces: Sequence[Block], ranges: Sequence[tuple[int, int]], seed: int)
 
 def take(table: pa.Table, order: NDArray[np.integer]) -> pa.Table:
     """`table.take(order)`, but several times faster on lists of numbers."""
-    if not table.num_columns:
+    if not table.num_columns or not (table.num_rows or len(order)):
         return table.slice(0, len(order))
     indices = pa.array(order)
     return pa.Table.from_arrays([_take(column.chunks, indices) for column in table.columns], schema=table.schema)
@@ -80,6 +82,16 @@ def choose(block: Block, rows: NDArray[np.integer]) -> Block:
     return Columns(take(block.table(), rows), fresh=True)
 
 
+def reorder(block: Block, order: NDArray[np.integer], random: bool) -> Block:
+    """`choose` for an order that has every row once, without joining the block's chunks first."""
+    if isinstance(block, Items) or not (table := block.table()).num_columns or not block.rows:
+        return choose(block, order)
+    if block.nbytes < table.column(0).num_chunks * table.num_columns * _SMALL_CHUNK:
+        table = table.combine_chunks()
+    runs = [_Dealt(pa.Table.from_batches([batch])) for batch in table.to_batches() if batch.num_rows]
+    return Columns(_move(runs, [(0, run.rows) for run in runs], _inverse(order), random), True, block.nbytes)
+
+
 def permutation(count: int, seed: int) -> Places:
     places = np.empty(count, np.uint32)
     native.permute(places, seed)
@@ -87,10 +99,7 @@ def permutation(count: int, seed: int) -> Places:
 
 
 def _move_items(block: Block, places: Places) -> Block:
-    order = _inverse(places)
-    if isinstance(block, Items):
-        return Items([block.values[row] for row in order.tolist()], block.like)
-    return Columns(take(block.table(), order), fresh=True)
+    return choose(block, _inverse(places))
 
 
 def _move(runs: Sequence[_Dealt], ranges: Sequence[tuple[int, int]], places: Places, random: bool) -> pa.Table:
@@ -146,8 +155,8 @@ def _move_ragged(chunks: Sequence[pa.Array], places: Places) -> pa.Array | None:
     return pa.Array.from_buffers(type_, len(places), [None, offsets, values], 0)
 
 
-def _inverse(places: Places) -> Places:
-    order = np.empty_like(places)
+def _inverse(places: NDArray[np.integer]) -> Places:
+    order = np.empty(len(places), np.uint32)
     order[places] = np.arange(len(places), dtype=np.uint32)
     return order
 

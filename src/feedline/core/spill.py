@@ -99,6 +99,8 @@ class Spill:
         """The buckets that have rows. Sets `schema` to the rows' columns, and `skipped` to the damaged records."""
         recipe = replace(with_columns(recipe), options=replace(self._options, memory=self._reading_memory(recipe)))
         size = estimated_size(recipe.source)
+        if recipe.known_counts and (size or 0) > _EXCESS * self._hold:
+            self._hold = 0  # so small a part is not worth its memory
         with (
             closing(Pipeline(recipe)) as pipeline,
             closing(Run(pipeline, epoch)) as run,
@@ -164,7 +166,7 @@ class Spill:
                 if self._hold < 0 and self._folder is None:
                     self._folder = SpillFolder(self._options.spill_dir)
                 blocks, extents = _apart(members)
-                order = _Order(extents, path, first_row, count, self._folder and self._folder.path)
+                order = _Order(extents, path, first_row, count, self._folder.path if self._folder else None)
                 yield Task(size, blocks, order, size)
                 first_row += rows
 
@@ -204,7 +206,7 @@ class _SortJob(Job):
             each, block = block.nbytes // block.rows, mixing.choose(block, by_bucket)
         else:
             schema, table = block.table().schema, decoded(block.table())
-            each, block = row_sizes(table), Columns(mixing.take(table, by_bucket))
+            each, block = row_sizes(table), mixing.reorder(Columns(table), by_bucket, random=False)
         sizes = counts * each if isinstance(each, int) else np.bincount(bucket, each, order.buckets).astype(np.int64)
         if order.folder is None:
             return [block], _Run(edges, sizes, schema)

@@ -79,7 +79,8 @@ class _Dealt(Source):
         if split.key == 0 and self._skipped:
             yield Skipped(self._skipped)
         bucket = self._buckets[split.key]
-        block = mixing.merge([gather(*bucket.parts())], [(0, bucket.rows)], derive(self._seed, "order", *bucket.path))
+        order = mixing.permutation(bucket.rows, derive(self._seed, "order", *bucket.path))
+        block = mixing.reorder(gather(*bucket.parts()), order, random=True)
         if isinstance(block, Columns) and self._schema is not None:
             block = Columns(columns.conform(block.data, self._schema, "shuffle(full=True)"), fresh=True)
         yield block

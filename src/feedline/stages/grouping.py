@@ -81,6 +81,12 @@ class Grouped(Derived):
     def prepare(self) -> None:
         self._groups()
 
+    def check_sharing(self) -> None:
+        self._recipe.source.check_sharing()
+
+    def check_resuming(self) -> None:
+        self._recipe.source.check_resuming()
+
     def origin(self) -> Origin:
         return Origin(self._recipe, self._grouping.describe(), kept=True)
 

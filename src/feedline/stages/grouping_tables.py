@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from feedline.core import columns, mixing
-from feedline.core.block import Block
+from feedline.core.block import Block, Columns
 from feedline.core.columns import nesting
-from feedline.core.columns.types import kind_of
+from feedline.core.columns.types import array_type, is_tensor, kind_of
 from feedline.core.errors import SchemaError
 from feedline.core.keys import hash_keys, number_keys, same_values, show_key, show_names
 from feedline.core.seeds import derive
@@ -43,7 +43,8 @@ class Grouping:
                 raise SchemaError(f"{self.describe()}: order_by= cannot sort by column {name!r}, which is {type}.")
         single = {*self.keys, *self.static}
         return pa.schema(
-            field if field.name in single else pa.field(field.name, pa.list_(field.type)) for field in _plain(incoming)
+            field if field.name in single else pa.field(field.name, _sequence_type(field.type))
+            for field in _plain(incoming)
         )
 
     def choose(self, block: Block, path: tuple[int, ...], first_row: int) -> NDArray[np.uint64]:
@@ -58,13 +59,13 @@ class Grouping:
         lengths = np.bincount(group)
         offsets, order = nesting.offsets_of(lengths), self._order(table, group, len(lengths))
         firsts, schema, made = order[offsets[:-1]], self.schema(incoming), []
-        for number, field in enumerate(schema):
-            column = table.select([number])
+        ordered = mixing.reorder(Columns(table.drop_columns(list({*self.keys, *self.static}))), order, random=True)
+        for field in schema:
             if field.name not in (*self.keys, *self.static):
-                values = nesting.whole(mixing.take(column, order).column(0))
+                values = nesting.whole(ordered.table()[field.name])
                 made.append(pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), values, field.type))
                 continue
-            made.append((single := mixing.take(column, firsts)).column(0))
+            made.append((single := mixing.take(table.select([field.name]), firsts)).column(0))
             if field.name not in self.keys:
                 self._check_static(table, field.name, mixing.take(single, group))
         return pa.Table.from_arrays(made, schema=schema)
@@ -93,6 +94,11 @@ class Grouping:
                 f"which has both {show_key(expected, row)} and {show_key(table.select([name]), row)}. "
                 "Leave it out of static= to get it as a sequence."
             )
+
+
+def _sequence_type(type: pa.DataType) -> pa.DataType:
+    """A row gives a sequence of tensors as one array with an axis more."""
+    return array_type(type, [None]) if is_tensor(type) else pa.list_(type)
 
 
 def _plain(schema: pa.Schema) -> pa.Schema:
