@@ -58,10 +58,11 @@ def compare(comparison: Comparison, folder: Path, repeats: int, on_s3: bool) -> 
 def report(name: str, medians: dict[str, Result]) -> None:
     ours = next(iter(medians.values()))
     for contender, result in medians.items():
+        ratio, spread = ours["rate"] / result["rate"], max(result["rates"]) / min(result["rates"]) - 1
         line = (
-            f"{name:<14}{contender.partition('.')[2]:<24}{result['rate']:>12,.0f} rows/s"
-            f"{ours['rate'] / result['rate']:>7.2f}x{result['seconds']:>7.2f} s, first batch {result['first_batch']:.2f} s,"
-            f" {result['memory'] >> 20:,} MiB, spread {max(result['rates']) / min(result['rates']) - 1:.0%}"
+            f"{name:<14}{contender.partition('.')[2]:<24}{result['rate']:>12,.0f} rows/s{ratio:>7.2f}x"
+            f"{result['seconds']:>7.2f} s, first batch {result['first_batch']:.2f} s,"
+            f" {result['memory'] >> 20:,} MiB, spread {spread:.0%}"
         )
         fetched = f", fetched {result['fetched']:.3f}x the file" if result.get("fetched") else ""
         print(line + fetched + ("" if result["answers"] == ours["answers"] else ", OTHER ANSWERS"), flush=True)

@@ -53,7 +53,9 @@ def test_the_api_page_names_everything_public():
     assert [name for name in [*fl.__all__, *methods] if not re.search(rf"[`.]{name}\b", page)] == []
 
 
-@pytest.mark.parametrize("script", sorted(set((ROOT / "examples").glob("*.py")) - {ROOT / "examples/demo.py"}), ids=named)
+@pytest.mark.parametrize(
+    "script", sorted(set((ROOT / "examples").glob("*.py")) - {ROOT / "examples/demo.py"}), ids=named
+)
 def test_an_example_runs(script, tmp_path):
     assert run(script, tmp_path)
 
