@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import socket
 import subprocess
@@ -44,16 +45,19 @@ class Proxy:
             server.shutdown(socket.SHUT_RDWR)
 
     def _responses(self, client: socket.socket, server: socket.socket) -> None:
-        buffer = memoryview(bytearray(_CHUNK))
-        with suppress(OSError), client, server:
-            while size := server.recv_into(buffer):
+        """Spliced, because a copy here would take its time from the cores that are being measured."""
+        outlet, inlet = os.pipe()
+        fcntl.fcntl(inlet, fcntl.F_SETPIPE_SZ, _CHUNK)
+        with suppress(OSError), client, server, open(outlet), open(inlet, "w"):
+            while size := os.splice(server.fileno(), inlet, _CHUNK):
                 self.replies.append(size)
-                client.sendall(buffer[:size])
+                while size:
+                    size -= os.splice(outlet, client.fileno(), size)
 
 
 @contextmanager
 def serving(folder: Path) -> Iterator[Proxy]:
-    """The folder's files in a bucket of the same name. Needs `minio` on the PATH."""
+    """The folder's files in a bucket of the same name. Needs Linux, and `minio` on the PATH."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     keys = {"MINIO_ROOT_USER": "benchmark", "MINIO_ROOT_PASSWORD": "benchmark"}

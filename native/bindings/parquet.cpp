@@ -1,7 +1,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include <memory>
+#include <deque>
 #include <variant>
 
 #include "parquet/column.hpp"
@@ -12,17 +12,17 @@ using namespace feedline::parquet;
 
 class NumberColumns {
  public:
-  using Description = std::tuple<uint64_t, uint64_t, bool, bool, size_t>;
+  using Description = std::tuple<nb::object, uint64_t, uint64_t, bool, bool, size_t>;
 
-  NumberColumns(nb::handle file, const std::vector<Description>& chunks) {
-    Input input;
-    if (nb::isinstance<nb::int_>(file)) {
-      input.descriptor = nb::cast<int>(file);
-    } else {
-      memory_ = std::make_unique<Bytes>(file);
-      input.memory = {memory_->data(), memory_->data() + memory_->size()};
-    }
-    for (auto [start, stop, snappy, optional, width] : chunks) {
+  explicit NumberColumns(const std::vector<Description>& chunks) {
+    for (const auto& [file, start, stop, snappy, optional, width] : chunks) {
+      Input input;
+      if (nb::isinstance<nb::int_>(file)) {
+        input.descriptor = nb::cast<int>(file);
+      } else {
+        const Bytes& bytes = borrowed_.emplace_back(file);
+        input.memory = {bytes.data(), bytes.data() + bytes.size()};
+      }
       Chunk chunk{start, stop, snappy, optional};
       if (width == 4) columns_.emplace_back(Column<uint32_t>(input, chunk));
       else columns_.emplace_back(Column<uint64_t>(input, chunk));
@@ -55,13 +55,13 @@ class NumberColumns {
     require(!last || column.finished());
   }
 
-  std::unique_ptr<Bytes> memory_;
+  std::deque<Bytes> borrowed_;
   std::vector<std::variant<Column<uint32_t>, Column<uint64_t>>> columns_;
 };
 
 NB_MODULE(parquet, module) {
   nb::set_leak_warnings(false);
   nb::class_<NumberColumns>(module, "NumberColumns")
-      .def(nb::init<nb::handle, const std::vector<NumberColumns::Description>&>())
+      .def(nb::init<const std::vector<NumberColumns::Description>&>())
       .def("read", &NumberColumns::read);
 }

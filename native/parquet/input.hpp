@@ -47,7 +47,7 @@ struct View {
   }
 };
 
-// An open file, or memory that holds the file's bytes at their own offsets.
+// An open file, or bytes of it that are in memory.
 struct Input {
   int descriptor = -1;
   View memory;

@@ -1,5 +1,7 @@
 """The native decoder for columns of numbers, against Arrow's."""
 
+from contextlib import closing
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -9,6 +11,7 @@ from hypothesis import strategies as st
 
 import feedline as fl
 from feedline.formats.parquet import ParquetSource
+from feedline.formats.parquet.chunks import Opened
 from feedline.formats.parquet.groups import decode_group
 from feedline.formats.parquet.numbers import Declined, NumberColumns
 
@@ -49,12 +52,12 @@ writer_options = st.fixed_dictionaries(
 
 
 @settings(max_examples=150)
-@given(tables(), writer_options, st.sampled_from([61, 1024, 10_000]), st.booleans())
-def test_common_layouts_decode_natively_to_the_values_written(path, table, options, block_rows, in_memory):
+@given(tables(), writer_options, st.sampled_from([61, 1024, 10_000]))
+def test_common_layouts_decode_natively_to_the_values_written(path, table, options, block_rows):
     pq.write_table(table, path, **options)
-    with path.open("rb") as file:
-        source = pa.py_buffer(path.read_bytes()) if in_memory else file.fileno()
-        columns = NumberColumns(footer_of(path), 0, table.column_names, source)
+    footer = footer_of(path)
+    with closing(Opened(footer, 0, range(4))) as opened:
+        columns = NumberColumns(footer, 0, table.column_names, opened)
         for start in range(0, len(table), block_rows):
             expected = table.slice(start, block_rows)
             assert pa.table(columns.read(len(expected)), schema=table.schema).equals(expected)
@@ -63,7 +66,8 @@ def test_common_layouts_decode_natively_to_the_values_written(path, table, optio
 def test_other_columns_and_codecs_are_joined_in_from_arrow(path):
     table = pa.table({"text": list("abcde"), "n": range(5), "zstd": range(5), "pair": [[1, 2]] * 5, "x": [0.5] * 5})
     pq.write_table(table, path, compression={"n": "snappy", "zstd": "zstd", "x": "none"})
-    assert [field.name for field in NumberColumns(footer_of(path), 0, table.column_names, -1).fields] == ["n", "x"]
+    with closing(Opened(footer := footer_of(path), 0, range(5))) as opened:
+        assert [field.name for field in NumberColumns(footer, 0, table.column_names, opened).fields] == ["n", "x"]
     assert pa.concat_tables(decode_group(footer_of(path), 0, table.column_names, 2)).to_pylist() == table.to_pylist()
 
 

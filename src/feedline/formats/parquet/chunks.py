@@ -7,10 +7,9 @@ import io
 import mmap
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -32,39 +31,50 @@ _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" e
 Span = tuple[int, int]
 
 
-@dataclass(frozen=True)
+Direct = tuple[int | pa.Buffer, int, int]
+"""A descriptor or a buffer, and where in it a column chunk starts and stops."""
+
+
 class Opened:
-    """A row group's bytes. `direct` is the descriptor or the memory that the native decoder can read, if any."""
+    """Some chunks of a row group: in a local file, fetched into memory, or streamed from afar."""
 
-    source: pa.NativeFile
-    direct: int | pa.Buffer | None
-
-    @property
-    def in_memory(self) -> bool:
-        return isinstance(self.direct, pa.Buffer)
-
-    def reader(self, footer: Footer, int96_unit: str) -> pq.ParquetReader:
-        buffer_size = 0 if self.in_memory else _BUFFER_SIZE
-        return open_reader(self.source, int96_unit, metadata=footer.metadata, pre_buffer=False, buffer_size=buffer_size)
-
-
-@contextmanager
-def open_group(footer: Footer, group: int, leaves: Sequence[int], peek: bool = False) -> Iterator[Opened]:
-    """These chunks of a row group. The caller checks the file."""
-    file = footer.file
-    if not file.remote:
-        source = pa.OSFile(os.fsencode(file.entry.path))
-        opened = Opened(source, source.fileno())
-    else:
+    def __init__(self, footer: Footer, group: int, leaves: Sequence[int], peek: bool = False) -> None:
+        self._footer, file = footer, footer.file
+        self._source: pa.NativeFile | None = None
+        self._fetched: dict[int, pa.Buffer] = {}
+        if not file.remote:
+            self._source = pa.OSFile(os.fsencode(file.entry.path))
+            return
         chunks = footer.metadata.row_group(group)
         spans = sorted(span(chunks.column(leaf), file.size) for leaf in leaves)
         if peek or sum(stop - start for start, stop in spans) > SMALL_GROUP_SIZE:
-            opened = Opened(pa.PythonFile(_Streamed(file, spans, 0 if peek else _STREAM_WINDOW), "r"), None)
-        else:
-            memory = _fetched(file, spans)
-            opened = Opened(pa.BufferReader(memory), memory)
-    with opened.source:
-        yield opened
+            self._source = pa.PythonFile(_Streamed(file, spans, 0 if peek else _STREAM_WINDOW), "r")
+            return
+        first, *rest = _requests([(start, min(stop + _HEADER_SLACK, file.size)) for start, stop in spans])
+        others = {start: background.start(file.fetch, start, stop) for start, stop in rest}
+        self._fetched = {first[0]: file.fetch(*first)} | {start: fetch.result() for start, fetch in others.items()}
+
+    @property
+    def in_memory(self) -> bool:
+        return bool(self._fetched)
+
+    def direct(self, chunk: pq.ColumnChunkMetaData) -> Direct | None:
+        """Where the native decoder finds a chunk, unless it is streamed."""
+        start, stop = span(chunk, self._footer.file.size)
+        if isinstance(self._source, pa.OSFile):
+            return self._source.fileno(), start, stop
+        holding = (at for at, data in self._fetched.items() if at <= start and stop <= at + len(data))
+        return next(((self._fetched[at], start - at, stop - at) for at in holding), None)
+
+    def reader(self, int96_unit: str) -> pq.ParquetReader:
+        if self._source is None:
+            self._source = _at_own_offsets(self._fetched, self._footer.file.size)
+        options = {"pre_buffer": False, "buffer_size": 0 if self.in_memory else _BUFFER_SIZE}
+        return open_reader(self._source, int96_unit, metadata=self._footer.metadata, **options)
+
+    def close(self) -> None:
+        if self._source is not None:
+            self._source.close()
 
 
 def span(chunk: pq.ColumnChunkMetaData, file_size: int) -> Span:
@@ -77,27 +87,25 @@ def span(chunk: pq.ColumnChunkMetaData, file_size: int) -> Span:
 
 
 def _requests(spans: Sequence[Span]) -> list[Span]:
-    """Few ranges that cover the spans, with little between them fetched in vain."""
+    """Few ranges that hold the spans whole, with little between them fetched in vain."""
     joined: list[Span] = []
     for start, stop in spans:
-        if joined and start - joined[-1][1] <= _WASTE * (stop - start):
+        if joined and start - joined[-1][1] <= _WASTE * (stop - start) and stop - joined[-1][0] <= 2 * _REQUEST_SIZE:
             start, stop = joined[-1][0], max(joined.pop()[1], stop)
         joined.append((start, stop))
-    return [(at, min(at + _REQUEST_SIZE, stop)) for start, stop in joined for at in range(start, stop, _REQUEST_SIZE)]
+    return joined
 
 
-def _fetched(file: File, spans: Sequence[Span]) -> pa.Buffer:
-    """The spans at their own offsets in memory that is otherwise never touched, so that Arrow needs no Python."""
-    requests = _requests([(start, min(stop + _HEADER_SLACK, file.size)) for start, stop in spans])
-    others = [background.start(file.fetch, *request) for request in requests[1:]]
-    memory = mmap.mmap(-1, file.size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
-    dense = 2 * sum(stop - start for start, stop in requests) > max(requests[-1][1] - requests[0][0], _REQUEST_SIZE)
-    if dense and hasattr(mmap, "MADV_HUGEPAGE"):
+def _at_own_offsets(fetched: dict[int, pa.Buffer], file_size: int) -> pa.NativeFile:
+    """A file of memory that is otherwise never touched, so that Arrow needs no Python to read it."""
+    memory = mmap.mmap(-1, file_size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
+    extent = max(fetched) + len(fetched[max(fetched)]) - min(fetched)
+    if 2 * sum(map(len, fetched.values())) > max(extent, _REQUEST_SIZE) and hasattr(mmap, "MADV_HUGEPAGE"):
         with suppress(OSError):  # page faults otherwise cost four times the copy, with the GIL held
             memory.madvise(mmap.MADV_HUGEPAGE)
-    for number, (start, stop) in enumerate(requests):
-        memory[start:stop] = others[number - 1].result() if number else file.fetch(start, stop)
-    return pa.py_buffer(memory)
+    for start, data in fetched.items():
+        memory[start : start + len(data)] = data
+    return pa.BufferReader(pa.py_buffer(memory))
 
 
 class _Streamed(io.RawIOBase):

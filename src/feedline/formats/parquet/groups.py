@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from feedline.core.columns.tables import make_table
 from feedline.core.errors import DataError
-from feedline.formats.parquet.chunks import Opened, open_group
+from feedline.formats.parquet.chunks import Opened
 from feedline.formats.parquet.footers import Footer
 from feedline.formats.parquet.int96 import exact_times
 from feedline.formats.parquet.numbers import Declined, NumberColumns
@@ -32,9 +32,9 @@ def decode_group(
         yield from (make_table({}, min(block_rows, total - start)) for start in range(0, total, block_rows))
         return
     try:
-        with open_group(footer, group, leaves, peek) as opened:
-            done, direct = 0, None if peek else opened.direct
-            for numbers in [None] if direct is None else [NumberColumns(footer, group, names, direct), None]:
+        with closing(Opened(footer, group, leaves, peek)) as opened:
+            done = 0
+            for numbers in NumberColumns(footer, group, names, opened), None:
                 with suppress(Declined):  # Arrow then starts over, and goes on where the native decoder stopped
                     for table in islice(
                         _blocks(footer, group, names, block_rows, int96_unit, opened, numbers), done, None
@@ -66,9 +66,7 @@ def _blocks(
     taken = pa.schema(fields)
     leaves = [leaf for name in names if taken.get_field_index(name) < 0 for leaf in footer.layout.leaves[name]]
     batches = (
-        opened.reader(footer, int96_unit).iter_batches(block_rows, [group], leaves, use_threads=False)
-        if leaves
-        else iter(())
+        opened.reader(int96_unit).iter_batches(block_rows, [group], leaves, use_threads=False) if leaves else iter(())
     )
     for start in range(0, total, block_rows):
         rows, batch = min(block_rows, total - start), next(batches, None)

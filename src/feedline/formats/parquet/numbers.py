@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedline._native import parquet as native
-from feedline.formats.parquet.chunks import span
+from feedline.formats.parquet.chunks import Opened
 from feedline.formats.parquet.footers import Footer
 
 _CODECS = frozenset({"UNCOMPRESSED", "SNAPPY"})
@@ -22,7 +22,7 @@ class Declined(Exception):
 class NumberColumns:
     """Those of the named columns that the native decoder can take from a row group."""
 
-    def __init__(self, footer: Footer, group: int, names: Sequence[str], file: int | pa.Buffer) -> None:
+    def __init__(self, footer: Footer, group: int, names: Sequence[str], opened: Opened) -> None:
         chunks, described = footer.metadata.row_group(group), []
         self._left = chunks.num_rows
         self.fields: list[pa.Field] = []
@@ -31,11 +31,12 @@ class NumberColumns:
                 continue
             field, optional = footer.layout.numbers[name]
             chunk = chunks.column(footer.layout.leaves[name][0])
-            if (codec := chunk.compression) in _CODECS and _ENCODINGS.issuperset(chunk.encodings):
+            codec = chunk.compression
+            if codec in _CODECS and _ENCODINGS.issuperset(chunk.encodings) and (direct := opened.direct(chunk)):
                 self.fields.append(field)
-                described.append((*span(chunk, footer.file.size), codec == "SNAPPY", optional, field.type.byte_width))
+                described.append((*direct, codec == "SNAPPY", optional, field.type.byte_width))
         self._types = [(field.type, chunk[-1]) for field, chunk in zip(self.fields, described)]
-        self._decoder = native.NumberColumns(file, described)
+        self._decoder = native.NumberColumns(described)
 
     def read(self, rows: int) -> list[pa.Array]:
         values = [pa.allocate_buffer(rows * width) for _, width in self._types]
