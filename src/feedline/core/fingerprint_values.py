@@ -114,7 +114,7 @@ class Hasher:
             return value.data if isinstance(value, Columns) else value.values
         if (data := array_contents(value)) is not None:
             return data
-        if is_feedline(type(value)) and hasattr(value, "__dict__") and type(value).__reduce__ is object.__reduce__:
+        if is_feedline(type(value)) and hasattr(value, "__dict__") and type(value).__reduce__ is object.__reduce__:  # type: ignore[comparison-overlap]
             return own_state(value)
         return _reduced(value)
 

@@ -17,8 +17,9 @@ from feedline.core.executor import Executor, Job, Outcome
 from feedline.core.parallel import cores
 from feedline.core.threads import Stopped, spawn
 from feedline.executors import gpus
+from feedline.executors.crossing import Failure
 from feedline.executors.processes.child import Child
-from feedline.executors.processes.packing import Failure, JobPickler, TaskPickler
+from feedline.executors.processes.packing import JobPickler, TaskPickler
 
 _MAX_BACKLOG = 256
 _FILES_PER_BATCH = 32

@@ -7,7 +7,6 @@ import io
 import pickle
 import pkgutil
 import sys
-import traceback
 import types
 from dataclasses import dataclass
 from functools import cache
@@ -17,6 +16,7 @@ import cloudpickle
 import pyarrow as pa
 
 from feedline.core.sizes import KIB
+from feedline.executors.crossing import Failure, send_by_value_unless_importable
 
 _SHARED_SIZE = 16 * KIB
 
@@ -55,7 +55,7 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, pa.Array) and value.get_total_buffer_size() > value.nbytes + KIB:
             return pa.concat_arrays([value]).__reduce__()  # a slice would take its parent's whole buffers along
         if isinstance(value, type | types.FunctionType):
-            _send_by_value_unless_importable(value.__module__)
+            send_by_value_unless_importable(value.__module__, cloudpickle)
         return super().reducer_override(value)
 
 
@@ -83,33 +83,8 @@ class ReplyPickler(TaskPickler):
         return super().reducer_override(value)
 
 
-class Failure:
-    """An error, its cause and the worker's traceback. Pickling an error alone would drop the other two."""
-
-    def __init__(self, error: BaseException) -> None:
-        self._traceback = "".join(traceback.format_exception(error.__cause__ or error))
-        self._chain = [
-            (_try_packing(link), type(link).__name__, str(link)) for link in (error, error.__cause__) if link
-        ]
-
-    def error(self) -> BaseException:
-        error, *causes = (_try_opening(*link) for link in self._chain)
-        error.__cause__ = causes[0] if causes else None
-        (error.__cause__ or error).add_note(f"\nIn the worker process:\n{self._traceback}")
-        return error
-
-
-def _try_packing(error: BaseException) -> Packed | None:
-    with contextlib.suppress(Exception):
-        return ReplyPickler.pack(error)
-    return None
-
-
-def _try_opening(packed: Packed | None, kind: str, message: str) -> BaseException:
-    with contextlib.suppress(Exception):  # such as a class whose __init__ takes more than its message
-        if packed and isinstance(error := packed.open(), BaseException):
-            return error
-    return RuntimeError(f"{kind}: {message}")
+def failure(error: BaseException) -> Failure:
+    return Failure(error, ReplyPickler.pack, "In the worker process")
 
 
 def _tensor(torch: Any, raw: Any, dtype: Any, shape: tuple[int, ...]) -> Any:
@@ -126,13 +101,3 @@ def _script_class(name: str, pickled: bytes) -> Any:
     with contextlib.suppress(AttributeError, ValueError):
         return pkgutil.resolve_name(f"__main__:{name}")
     return pickle.loads(pickled)
-
-
-@cache
-def _send_by_value_unless_importable(name: str | None) -> None:
-    """A module that was loaded from a path, as pytest and plugin systems do, cannot be imported by a worker."""
-    module = sys.modules.get(name or "")
-    if name and name != "__main__" and getattr(module, "__file__", None):
-        finders = (finder for finder in sys.meta_path if hasattr(finder, "find_spec"))
-        if not any(finder.find_spec(name.partition(".")[0], None) for finder in finders):
-            cloudpickle.register_pickle_by_value(module)

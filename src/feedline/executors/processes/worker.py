@@ -12,8 +12,9 @@ from typing import Any
 
 from feedline.core.errors import StageError
 from feedline.core.executor import Worker
+from feedline.executors.crossing import Failure
 from feedline.executors.processes.channel import Broken, Channel
-from feedline.executors.processes.packing import Failure, Packed, ReplyPickler
+from feedline.executors.processes.packing import Packed, ReplyPickler, failure
 
 _PR_SET_PDEATHSIG = 1
 
@@ -47,7 +48,7 @@ def _built(name: str, job: Packed) -> Worker | Failure:
         worker = Worker(_opened(name, "its function", job))
         worker.open()
     except BaseException as error:
-        return Failure(error)
+        return failure(error)
     return worker
 
 
@@ -62,7 +63,7 @@ def _answer(name: str, worker: Worker, task: Packed) -> Packed:
                 'data, or pass executor="threads".'
             ) from error
     except BaseException as error:
-        return ReplyPickler.pack(Failure(error))
+        return ReplyPickler.pack(failure(error))
     finally:
         for stream in filter(None, (sys.stdout, sys.stderr)):  # what the function printed must survive a kill
             with contextlib.suppress(OSError, ValueError):

@@ -12,7 +12,8 @@ import ray
 
 from feedline.core.block import Block, Columns, Items
 from feedline.core.errors import StageError
-from feedline.executors.ray.errors import Failure, lost
+from feedline.executors.crossing import Failure
+from feedline.executors.ray.errors import lost
 from feedline.executors.ray.packing import Packed, pack
 
 _RUN_ROWS = 128

@@ -17,6 +17,7 @@ import ray
 
 from feedline.core.errors import FeedlineError, FeedlineWarning, StageError
 from feedline.core.executor import Outcome
+from feedline.executors.crossing import Failure
 from feedline.executors.ray import cluster, errors, worker
 from feedline.executors.ray.blocks import remote_blocks
 
@@ -188,7 +189,7 @@ class Dispatcher:
         else:
             self._plain -= 1
 
-    def _finish(self, running: _Running, done: Future[worker.Receipt | errors.Failure]) -> None:
+    def _finish(self, running: _Running, done: Future[worker.Receipt | Failure]) -> None:
         task, stored = running.task, running.stored
         if running not in self._running:
             return
@@ -199,7 +200,7 @@ class Dispatcher:
         try:
             if error := done.exception():
                 raise errors.lost(self._name, error, self._error)
-            if isinstance(receipt := done.result(), errors.Failure):
+            if isinstance(receipt := done.result(), Failure):
                 raise receipt.error()
             blocks = remote_blocks(self._name, stored, receipt.shapes, task.roots)
             task.future.set_result(replace(receipt.outcome.open(), blocks=blocks))

@@ -8,7 +8,6 @@ import pickle
 import sys
 import types
 import uuid
-from functools import cache
 from typing import Any
 
 import pyarrow as pa
@@ -16,6 +15,7 @@ from ray import cloudpickle
 
 from feedline.core.errors import FeedlineError
 from feedline.core.sizes import KIB
+from feedline.executors.crossing import send_by_value_unless_importable
 from feedline.executors.ray.tables import reduce_table
 
 _OUT_OF_BAND_SIZE = 32 * KIB
@@ -84,7 +84,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if type(value) is pa.Table:
             return reduce_table(value)
         if isinstance(value, type | types.FunctionType):
-            _send_by_value_if_unimportable(value.__module__)
+            send_by_value_unless_importable(value.__module__, cloudpickle)
         elif (torch := sys.modules.get("torch")) and type(value) is getattr(torch, "Tensor", None):
             return _reduce_tensor(value, torch)
         return super().reducer_override(value)
@@ -95,17 +95,3 @@ def _reduce_tensor(tensor: Any, torch: Any) -> Any:
     if tensor.layout != torch.strided or (tensor.is_cpu and tensor.untyped_storage().nbytes() <= tensor.nbytes):
         return NotImplemented
     return tensor.detach().to("cpu", copy=True).__reduce_ex__(5)
-
-
-@cache
-def _send_by_value_if_unimportable(name: str | None) -> None:
-    """A module that was loaded from a path, as pytest and plugin systems do, cannot be imported by a worker."""
-    module = sys.modules.get(name or "")
-    if name and module and name != "__main__" and getattr(module, "__file__", None) and not _importable(name):
-        cloudpickle.register_pickle_by_value(module)
-
-
-def _importable(name: str) -> bool:
-    top = name.partition(".")[0]
-    finders = (finder for finder in sys.meta_path if hasattr(finder, "find_spec"))
-    return any(finder.find_spec(top, None) for finder in finders)

@@ -13,8 +13,9 @@ import ray
 from feedline.core.block import Block, Columns
 from feedline.core.errors import FeedlineError
 from feedline.core.executor import Outcome, Worker
+from feedline.executors.crossing import Failure
 from feedline.executors.ray.blocks import Shape, Span, Stored
-from feedline.executors.ray.errors import RETRIES, Failure
+from feedline.executors.ray.errors import RETRIES, failure
 from feedline.executors.ray.packing import Packed, Shipped, pack
 
 _IDLE_JOB_SECONDS = 20.0
@@ -52,8 +53,8 @@ class _Opened:
                 self._workers[shipped.key] = worker, time.monotonic()
             return _result(shipped.name, outcome)
         except Exception as error:
-            failure = Failure(error)
-            return failure, failure
+            failed = failure(error)
+            return failed, failed
 
     def _blocks(self, spans: Sequence[Span], inputs: Sequence[Stored | Failure]) -> list[Block]:
         """Each slab of a window reads the same pieces, and opening a wide one costs as much as reading its share."""
