@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from feedline.core.block import Block, as_block
+from feedline.core.threads import check_stop
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +81,7 @@ class Source(ABC):
         """The rows in a split. Asked only when ranks, `len` or the cutting of a large split need them."""
         if split.rows is not None:
             return split.rows
-        return sum(as_block(part).rows for part in self.read(split) if not isinstance(part, Skipped))
+        return rows_read(self, split)
 
     def schema(self) -> pa.Schema | None:
         """The columns of every block, or None to take them from the first."""
@@ -140,3 +141,12 @@ class Source(ABC):
         None means that the source cannot tell, and the source object itself is then fingerprinted.
         """
         return None
+
+
+def rows_read(source: Source, split: Split) -> int:
+    """The rows that reading a split gives."""
+    rows = 0
+    for part in source.read(split):
+        check_stop()
+        rows += 0 if isinstance(part, Skipped) else as_block(part).rows
+    return rows

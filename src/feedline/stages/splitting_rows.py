@@ -24,7 +24,7 @@ from feedline.core.parallel import parallel_map
 from feedline.core.progress import progress
 from feedline.core.recipe import Origin, Recipe
 from feedline.core.seeds import derive, fractions, scramble
-from feedline.core.source import Skipped, Source, Split
+from feedline.core.source import Skipped, Source, Split, rows_read
 
 _STRETCH = 4096
 
@@ -142,7 +142,7 @@ class Part(Wrapper):
             return [0, *itertools.accumulate(Catalog(self.inner).counts())]
         starts, splits = [0], self.inner.splits()[:-1]
         with progress("Counting rows", len(splits)) as advance:
-            for rows in parallel_map(partial(_rows_read, self.inner), splits, self.remote):
+            for rows in parallel_map(partial(rows_read, self.inner), splits, self.remote):
                 starts.append(starts[-1] + rows)
                 advance(1)
         return starts
@@ -170,7 +170,3 @@ class Part(Wrapper):
                 raise DataError(f"{self.locate(split)}: more rows were read than were counted. The data changed.")
             yield mixing.choose(block, np.flatnonzero(mask))
             row += block.rows
-
-
-def _rows_read(source: Source, split: Split) -> int:
-    return sum(as_block(part).rows for part in source.read(split) if not isinstance(part, Skipped))
