@@ -35,7 +35,8 @@ def cached(recipe: Recipe, path: Path | None, version: object) -> Source:
             f"{recipe.source.describe()} gives each rank its own rows, which one cache on disk would mix up. "
             "Use cache() without a path, or a source that gives every row."
         )
-    return Cache(recipe, step, TemporaryStore() if path is None else Entry(path, recipe, version), version)
+    home = TemporaryStore(recipe.options.spill_dir) if path is None else Entry(path, recipe, version)
+    return Cache(recipe, step, home, version)
 
 
 def entries_of(recipe: Recipe) -> Iterator[str]:
@@ -84,7 +85,9 @@ class Cache(Derived):
         return Origin(self._recipe, self._step, kept=True, version=self._version)
 
     def under(self, options: Options) -> Cache:
-        return Cache(self._recipe.under(options), self._step, self._home, self._version)
+        if isinstance(home := self._home, TemporaryStore) and home.spill_dir != options.spill_dir:
+            home = TemporaryStore(options.spill_dir)
+        return Cache(self._recipe.under(options), self._step, home, self._version)
 
     def identity(self) -> dict[str, Any]:
         return {"cached rows": self._recipe.identity()}

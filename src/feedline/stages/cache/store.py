@@ -5,20 +5,15 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
-import shutil
-import socket
-import tempfile
-import uuid
-import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from feedline.core.digest import digest
 from feedline.core.errors import FeedlineError
 from feedline.core.once import ProcessLock
+from feedline.core.spill_files import SpillFolder
 from feedline.core.threads import check_stop
 from feedline.stages.cache import files
 from feedline.stages.cache.files import Label
@@ -64,10 +59,11 @@ class Store:
         """Excludes other threads and processes. The system lets go of it when its holder dies."""
         import filelock  # it loads asyncio, which a warm run can do without
 
+        with self._writing():
+            self._make_folder()
         lock = filelock.FileLock(self.folder / f"{name}.lock")
         try:
             with self._writing():
-                self._make_folder()
                 while not lock.is_locked:
                     check_stop()
                     with contextlib.suppress(filelock.Timeout):
@@ -102,14 +98,12 @@ class TemporaryStore(Store):
 
     forks = 0
 
-    def __init__(self) -> None:
-        prefix = f"feedline-cache-{digest(socket.gethostname())[:8]}-"
-        super().__init__(Path(tempfile.gettempdir(), f"{prefix}{os.getpid()}-{uuid.uuid4().hex}"))
+    def __init__(self, spill_dir: str | None) -> None:
+        self.spill_dir, self._spill = spill_dir, SpillFolder(spill_dir)  # made now, so that forked copies share it
+        super().__init__(Path(self._spill.path))
         self._held: dict[str, tuple[pa.Buffer, Label]] = {}
         self._held_size, self._lock = 0, ProcessLock()
         self._private_until: int | None = TemporaryStore.forks
-        weakref.finalize(self, _remove, self.folder, os.getpid())
-        _remove_orphans(self.folder.parent, prefix)
 
     def read(self, name: str) -> Stored | None:
         held = self._held.get(name)
@@ -131,7 +125,10 @@ class TemporaryStore(Store):
         super().write(name, table, label, memory)
 
     def _make_folder(self) -> None:
-        self.folder.mkdir(mode=0o700, exist_ok=True)
+        with self._lock:
+            if not self.folder.is_dir():  # a copy has outlived the original, and computes the rows again
+                self._spill = SpillFolder(self.spill_dir)
+                self.folder = Path(self._spill.path)
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock:
@@ -148,18 +145,3 @@ def _count_fork() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_count_fork)
-
-
-def _remove(folder: Path, owner: int) -> None:
-    if os.getpid() == owner:
-        shutil.rmtree(folder, ignore_errors=True)
-
-
-def _remove_orphans(parent: Path, prefix: str) -> None:
-    """Removes what killed processes on this host left behind."""
-    for folder in parent.glob(f"{prefix}*-*") if os.name == "posix" else ():
-        with contextlib.suppress(PermissionError, ValueError):
-            try:
-                os.kill(int(folder.name.split("-")[-2]), 0)
-            except ProcessLookupError:
-                shutil.rmtree(folder, ignore_errors=True)
