@@ -1,3 +1,4 @@
+import gzip
 import json
 
 import fastavro
@@ -5,7 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 import feedline as fl
-from feedline.cli import app
+from feedline.cli import app, inspection
 
 TEXT = "[red]\x1b[2J\x9b"
 
@@ -42,3 +43,24 @@ def test_bench_names_the_bottleneck(data):
 
 def test_a_notebook_shows_names_as_text():
     assert "&lt;lambda&gt;" in fl.from_items([1]).map(lambda row: 1 / 0)._repr_html_()
+
+
+def warnings_about(path):
+    return json.loads(run("inspect", path, "--json").stdout)["warnings"]
+
+
+def test_inspect_warns_of_a_large_piece_that_cannot_be_cut(tmp_path, monkeypatch):
+    (tmp_path / "big.csv.gz").write_bytes(gzip.compress(b"x\n" + b"1234567\n" * 50_000))
+    assert warnings_about(tmp_path / "big.csv.gz") == []
+    monkeypatch.setattr(inspection, "_LARGE_SPLIT", 500)
+    (warning,) = warnings_about(tmp_path / "big.csv.gz")
+    assert "big.csv.gz" in warning and "feedline convert" in warning
+    assert f"Warning: {warning}" in run("inspect", tmp_path / "big.csv.gz").stdout
+
+
+def test_inspect_warns_of_many_small_files(tmp_path):
+    for number in range(1000):
+        (tmp_path / f"{number}.csv").write_text("x\n1\n")
+    (warning,) = warnings_about(tmp_path)
+    assert "many and small" in warning
+    assert warnings_about(tmp_path / "1*.csv") == []

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from typing import Any, Self
 
 from feedline.core import columns
+from feedline.core.arguments import whole_number
 from feedline.core.columns.frames import is_frame
 from feedline.core.derived import blockwise
 from feedline.core.keys import names_of
@@ -36,15 +36,15 @@ class Arranging(Base):
             dataset.shuffle(seed=0, full=True)
         """
         in_rows = not isinstance(window, str)
-        size = parse_size(window, "window") if isinstance(window, str) else operator.index(window)
+        size = parse_size(window, "window") if isinstance(window, str) else whole_number(window, "window")
         if size < 1:
             raise ValueError(f"window must be a size or at least 1 row, not {window}.")
-        shuffle = Shuffle(operator.index(seed), size, in_rows, full)
+        shuffle = Shuffle(whole_number(seed, "seed"), size, in_rows, full)
         return type(self)(fully_shuffled(self._recipe, shuffle) if full else blockwise(self._recipe).then(shuffle))
 
     def limit(self, n: int) -> Self:
         """The first `n` rows. After a shuffle, they are other rows each epoch."""
-        if operator.index(n) < 0:
+        if whole_number(n, "limit") < 0:
             raise ValueError(f"limit cannot be negative, as {n} is.")
         return type(self)(self._recipe.then(Limit(int(n))))
 
@@ -56,7 +56,9 @@ class Arranging(Base):
             train, validation = dataset.split((0.9, 0.1))
             train, validation = events.split((0.9, 0.1), by="userid")
         """
-        return tuple(map(type(self), split_recipe(self._recipe, fractions, operator.index(seed), names_of(by, "by="))))
+        return tuple(
+            map(type(self), split_recipe(self._recipe, fractions, whole_number(seed, "seed"), names_of(by, "by=")))
+        )
 
     def group_by(self, key: Names, order_by: Names | None = None, static: Names | None = None) -> Self:
         """One row for each key. The key and `static` columns hold single values, and the others sequences.

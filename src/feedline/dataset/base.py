@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedline.core import columns
+from feedline.core.arguments import whole_number
 from feedline.core.block import Items
 from feedline.core.executor import executor_named
 from feedline.core.pipeline import Pipeline, Run, blocks_of
@@ -42,7 +43,7 @@ class Base:
 
         `executor` is "threads" (the default), "inline", "processes" or "ray". `workers` is the size of each
         stage's pool, by default the number of cores. `memory` bounds this process's buffers, by default at 1GiB.
-        `spill_dir` is where `group_by` and a full shuffle keep their files, by default the system's temporary folder.
+        `spill_dir` is where `group_by`, `cache()` and a full shuffle keep files, by default the temporary folder.
 
             dataset.with_options(workers=8, memory="4GiB")
         """
@@ -51,7 +52,7 @@ class Base:
             executor_named(executor)
             options = replace(options, executor=executor)
         if workers is not None:
-            if workers < 1:
+            if (workers := whole_number(workers, "workers")) < 1:
                 raise ValueError(f'workers must be at least 1, not {workers}. For no threads, pass executor="inline".')
             options = replace(options, workers=workers)
         if memory is not None:
@@ -79,7 +80,7 @@ class Base:
 
     def take(self, n: int = 10) -> list[Any]:
         """The first `n` rows, as `rows()` gives them. Little more than that is read."""
-        if n < 0:
+        if (n := whole_number(n, "n")) < 0:
             raise ValueError(f"take cannot give {n} rows.")
         with closing(self._rows(lookahead=False)) as rows:
             return list(islice(rows, n))

@@ -5,53 +5,28 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 from feedline.core import pools
+from feedline.core.arguments import whole_number
 from feedline.core.derived import shareable
 from feedline.core.errors import FeedlineError, StateError
 from feedline.core.once import once
-from feedline.core.parcel import SOURCE_MARK, Parcel
+from feedline.core.parcel import SOURCE_MARK
 from feedline.core.pipeline import Pipeline, Run
 from feedline.core.recipe import Recipe
 from feedline.core.stats import Stats
 from feedline.core.steps import with_columns
 from feedline.core.threads import Stopped
 from feedline.feed import schedule
-from feedline.feed.batching import AsReturned, Former, as_they_come, cut_batches
-from feedline.feed.direct import direct_steps
+from feedline.feed.batching import Former
+from feedline.feed.feeder import Feeder
 from feedline.feed.lightning import Fit, find_fit
+from feedline.feed.options import FeedOptions
 from feedline.feed.position import Position, from_state, summarise, to_state
-from feedline.feed.ranks import find_rank, launched_as
-from feedline.feed.schedule import Schedule, Sharing
-from feedline.feed.steps import Agreement, Delivery, Step, steps_of
-
-
-@dataclass(frozen=True)
-class FeedOptions:
-    batch_size: int | None
-    drop_last: bool = False
-    shard: str = "even"
-    rank: int | None = None
-    world_size: int | None = None
-    epoch: int = 0
-
-    def __post_init__(self) -> None:
-        if self.batch_size is not None and self.batch_size < 1:
-            raise ValueError(f"batch_size must be at least 1, not {self.batch_size}.")
-        if self.shard not in ("even", "exact", "none"):
-            raise ValueError(f'shard must be "even", "exact" or "none", not {self.shard!r}.')
-        if self.rank is not None and self.world_size is not None:
-            find_rank(self.rank, self.world_size)
-
-    def find_rank(self) -> tuple[int, int]:
-        return (0, 1) if self.shard == "none" else find_rank(self.rank, self.world_size)
-
-    def settled_rank(self) -> tuple[int, int] | None:
-        """The rank and world size, unless a process group that is yet to be made could change them."""
-        given = self.shard == "none" or self.world_size == 1 or None not in (self.rank, self.world_size)
-        return self.find_rank() if given or launched_as() else None
+from feedline.feed.schedule import Sharing
+from feedline.feed.steps import Agreement, Delivery
 
 
 class Loader:
@@ -71,8 +46,8 @@ class Loader:
         delivery: Callable[[], Delivery] | None = None,
     ) -> None:
         self._recipe, self._options, self._former = recipe, options, former
-        self._agreement, self._delivery = agreement, delivery
         self._counted = recipe.known_counts and options.batch_size is not None
+        self._feeder = Feeder(recipe, former, agreement, delivery, self._counted)
         self._position = Position(options.epoch)
         self._used = self._loaded = False
         self._pipelines: dict[bool, Pipeline] = {}
@@ -100,7 +75,7 @@ class Loader:
         run = self._run = Run(self._pipeline(sharing), position.epoch)
         with closing(run):
             try:
-                for batch, rows, mark in self._steps(run, position, rank, sharing):
+                for batch, rows, mark in self._feeder.steps(run, position, rank, sharing):
                     if fit:
                         self._before_latest = replace(position)
                     position.mark = mark
@@ -135,6 +110,7 @@ class Loader:
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch of the next pass. A loaded state of that same epoch is kept."""
+        epoch = whole_number(epoch, "epoch")
         if self._is_ahead() and epoch == self._position.epoch:  # Lightning has begun it before calling its hooks
             return
         if not self._loaded or epoch != self._position.epoch:
@@ -241,46 +217,6 @@ class Loader:
         if old.world_size == 1:
             return Position(position.epoch, sharing, schedule.select(spans, position.rows, schedule.length(spans)))
         return Position(position.epoch, sharing, schedule.remaining(spans, old, position.step))
-
-    def _parcels(
-        self, run: Run, position: Position, rank: int, sharing: Sharing
-    ) -> tuple[Iterator[Parcel], Schedule | None]:
-        if not self._counted:
-            share = (0, 1) if self._recipe.source.sharded else (rank, sharing.world_size)
-            return run.share(*share, position.rows, position.mark), None
-        if position.spans is None and sharing.world_size == 1:  # alone, there is no need to count first
-            return run.intervals([(position.rows, None)], position.mark), None
-        spans = [(0, run.pipeline.total())] if position.spans is None else position.spans
-        if sharing.world_size == 1:
-            return run.intervals(schedule.select(spans, position.rows, schedule.length(spans))), None
-        plan = schedule.schedule(schedule.length(spans), sharing, rank)
-        run.stats.dropped += plan.dropped
-        plan = plan.between(min(position.step, plan.steps), plan.steps)
-        return run.intervals(schedule.select(spans, plan.start, plan.stop)), plan
-
-    def _steps(self, run: Run, position: Position, rank: int, sharing: Sharing) -> Iterator[Step]:
-        source, delivery = self._recipe.source, self._delivery() if self._delivery else None
-        prepare = delivery.prepare if delivery else None
-        untouched = source.batched and not self._recipe.stages and isinstance(self._former, AsReturned)
-        if untouched and (source.sharded or sharing.world_size == 1):
-            steps = direct_steps(run, position.rows)
-            if prepare:
-                steps = ((prepare(batch), rows, mark) for batch, rows, mark in steps)
-        else:
-            steps = self._made_steps(run, position, rank, sharing, prepare)
-        if not self._counted and sharing.world_size > 1 and sharing.shard == "even":
-            steps = self._agreement(steps, run.stats, sharing.world_size)
-        return delivery.hand_over(steps) if delivery else steps
-
-    def _made_steps(
-        self, run: Run, position: Position, rank: int, sharing: Sharing, prepare: Callable[[Any], Any] | None
-    ) -> Iterator[Step]:
-        parcels, plan = self._parcels(run, position, rank, sharing)
-        if sharing.batch_size is None:
-            cuts = as_they_come(parcels, self._former)
-        else:
-            cuts = cut_batches(parcels, self._former, sharing.batch_size, plan, sharing.drop_last, run.stats)
-        return steps_of(cuts, run, prepare)
 
 
 def _close(pipelines: dict[bool, Pipeline]) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedline.core import columns
+from feedline.core.arguments import optional_number
 from feedline.core.block import Batch, Block, Columns, add_columns
 from feedline.core.columns import frames
 from feedline.core.columns.from_python import members_of
@@ -35,8 +36,7 @@ class MapBatches(Call):
     sample: pa.Table | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        if self.batch_size is not None and self.batch_size < 1:
-            raise ValueError(f"batch_size must be at least 1, not {self.batch_size}.")
+        vars(self).update(batch_size=optional_number(self.batch_size, "batch_size", 1))
         if self.keep and self.changes_rows:
             raise ValueError("keep= cannot be used with changes_rows=True: the kept values would match no rows.")
         columns.FunctionInput(self.batch_format or "numpy", pa.table({}))

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, TypedDict
 
 import numpy as np
 
+from feedline.core.arguments import optional_number
 from feedline.core.errors import FeedlineError, StageError
 from feedline.core.seeds import derive
 from feedline.core.stage import Place, Pool, Stage
@@ -40,8 +41,7 @@ class Function:
     def __post_init__(self) -> None:
         if not callable(self.target):
             raise TypeError(f"Expected a function or a class, not {self.target!r}.")
-        if self.workers is not None and self.workers < 1:
-            raise ValueError(f"workers must be at least 1, not {self.workers}.")
+        vars(self).update(workers=optional_number(self.workers, "workers", 1))
         if self.num_gpus < 0:
             raise ValueError(f"num_gpus cannot be negative, as {self.num_gpus} is.")
         if self.num_gpus > 1 and self.num_gpus % 1:

@@ -14,13 +14,14 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from feedline.adapters.torch.epochs import EpochRecord
 from feedline.adapters.torch.passes import Pass, Prepared, Seat
+from feedline.core.arguments import whole_number
 from feedline.core.errors import FeedlineError
 from feedline.core.recipe import Recipe
 from feedline.core.stats import Stats
 from feedline.feed.batching import Former
 from feedline.feed.callers import callers
 from feedline.feed.lightning import find_fit
-from feedline.feed.loader import FeedOptions
+from feedline.feed.options import FeedOptions
 from feedline.feed.schedule import Sharing
 
 _datasets: weakref.WeakSet[TorchDataset] = weakref.WeakSet()
@@ -93,7 +94,7 @@ class TorchDataset(IterableDataset[Any]):
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch of the next pass. Persistent workers follow it too."""
-        self._own_record().choose(epoch)
+        self._own_record().choose(whole_number(epoch, "epoch"))
 
     def stats(self) -> Stats:
         """The `rows`, `batches`, `skipped` and `dropped` of the latest pass, over the workers that have ended."""

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import operator
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
+from feedline.core.arguments import optional_number
 from feedline.core.sizes import MIB, format_size, parse_size
 
 PART_SECONDS = 60.0
@@ -41,8 +41,7 @@ class Bounds:
 
 def part_bounds(options: WriteOptions, memory: int, workers: int) -> Bounds:
     asked, rows, seconds = options.get("part_size"), options.get("part_rows"), options.get("part_seconds", PART_SECONDS)
-    if rows is not None and operator.index(rows) < 1:
-        raise ValueError(f"part_rows must be at least 1, not {rows}.")
+    rows = optional_number(rows, "part_rows", 1)
     if not seconds >= 0:
         raise ValueError(f"part_seconds cannot be negative, as {seconds} is.")
     budget, size = int(_MEMORY_SHARE * memory), max(memory // _PARTS_IN_MEMORY, 1)
