@@ -13,6 +13,7 @@ import pytest
 
 import feedline as fl
 from feedline.stages.cache import files, mirror, series
+from feedline.stages.cache.layout import Layout
 
 ROWS = 2000
 seen = []
@@ -189,3 +190,33 @@ def test_a_spawned_process_reads_what_its_parent_holds_in_memory():
     with context.Pool(1) as pool:
         assert "[hit]" in pool.apply(fl.Dataset.explain, [dataset])
         assert pool.apply(fl.Dataset.take, [dataset, ROWS]) == [{"id": number} for number in range(ROWS)]
+
+
+def test_a_block_made_under_a_value_that_is_then_put_back_is_not_stored(tmp_path, monkeypatch):
+    scale, write = 2, Layout.write
+    made, put_back, ended = threading.Event(), threading.Event(), threading.Event()
+
+    def late_write(*arguments):
+        made.set()
+        put_back.wait(20)
+        try:
+            write(*arguments)
+        finally:
+            ended.set()
+
+    def make():
+        rows = fl.from_arrow(pa.table({"id": range(1000)}))
+        return rows.map_batches(lambda batch: {"id": batch["id"] * scale}).cache(tmp_path)
+
+    dataset = make()
+    assert dataset.schema
+    monkeypatch.setattr(Layout, "write", late_write)
+    monkeypatch.setattr(Layout, "check_unchanged", lambda layout: None)  # as if the change fell between the checks
+    scale, loader = 3, dataset.batches(1000)
+    threading.Thread(target=lambda: made.wait(20) and loader.close()).start()
+    with pytest.raises(fl.FeedlineError, match="ended by close"):
+        list(loader)
+    scale = 2
+    put_back.set()
+    assert ended.wait(20)
+    assert [row["id"] for row in make().rows()] == list(range(0, 2000, 2))

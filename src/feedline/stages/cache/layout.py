@@ -18,6 +18,7 @@ from feedline.core.once import once
 from feedline.core.recipe import Recipe
 from feedline.core.source import Split
 from feedline.core.steps import with_columns
+from feedline.core.threads import check_stop
 from feedline.stages.cache.files import Label
 from feedline.stages.cache.store import KEY, MANIFEST, Store
 
@@ -92,12 +93,16 @@ class Layout(ABC):
         return None if content is None else Manifest.from_json(content)
 
     def write(self, name: str, table: pa.Table, label: Label) -> None:
+        self.check_unchanged()
+        check_stop()  # after that check: once its pass has ended, the user may have put a changed value back
+        self.store.write(name, table, label, self.written.options.memory)
+
+    def check_unchanged(self) -> None:
         if variable := self.key.reassigned():
             raise FeedlineError(
                 f"{variable}, which a function before cache() uses, has changed since that cache began to fill, so "
                 "new rows would not match the stored ones. Call cache() again."
             )
-        self.store.write(name, table, label, self.written.options.memory)
 
     def common_schema(self, schemas: Sequence[pa.Schema]) -> pa.Schema:
         if not schemas:

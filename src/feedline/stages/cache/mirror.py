@@ -228,6 +228,7 @@ class Mirror(Layout):
                 if not (block := given.block).rows:
                     empty.append(given)
                     continue
+                self.check_unchanged()
                 for apply in light:
                     block = apply(block, Place(0, (given.split, given.start)))
                 yield Parcel(block, 0, group=(given.split, given.start, block.rows, given.last))
