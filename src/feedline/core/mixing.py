@@ -51,8 +51,7 @@ def deal(block: Block, slabs: int, seed: int) -> tuple[Block, list[int]]:
     edges = native.deal(places, slabs, seed)
     if isinstance(block, Items) or not block.table().num_columns:
         return _move_items(block, places), edges
-    runs = [_Dealt(pa.Table.from_batches([batch])) for batch in block.table().to_batches() if batch.num_rows]
-    return _Dealt(_move(runs, [(0, run.rows) for run in runs], places, random=False), nbytes=block.nbytes), edges
+    return _Dealt(_move_all(block, places, random=False), nbytes=block.nbytes), edges
 
 
 def merge(pieces: Sequence[Block], ranges: Sequence[tuple[int, int]], seed: int) -> Block:
@@ -84,12 +83,9 @@ def choose(block: Block, rows: NDArray[np.integer]) -> Block:
 
 def reorder(block: Block, order: NDArray[np.integer], random: bool) -> Block:
     """`choose` for an order that has every row once, without joining the block's chunks first."""
-    if isinstance(block, Items) or not (table := block.table()).num_columns or not block.rows:
+    if isinstance(block, Items) or not block.table().num_columns or not block.rows:
         return choose(block, order)
-    if block.nbytes < table.column(0).num_chunks * table.num_columns * _SMALL_CHUNK:
-        table = table.combine_chunks()
-    runs = [_Dealt(pa.Table.from_batches([batch])) for batch in table.to_batches() if batch.num_rows]
-    return Columns(_move(runs, [(0, run.rows) for run in runs], _inverse(order), random), True, block.nbytes)
+    return Columns(_move_all(block, _inverse(order), random), True, block.nbytes)
 
 
 def permutation(count: int, seed: int) -> Places:
@@ -100,6 +96,14 @@ def permutation(count: int, seed: int) -> Places:
 
 def _move_items(block: Block, places: Places) -> Block:
     return choose(block, _inverse(places))
+
+
+def _move_all(block: Block, places: Places, random: bool) -> pa.Table:
+    table = block.table()
+    if block.nbytes < table.column(0).num_chunks * table.num_columns * _SMALL_CHUNK:
+        table = table.combine_chunks()
+    runs = [_Dealt(pa.Table.from_batches([batch])) for batch in table.to_batches() if batch.num_rows]
+    return _move(runs, [(0, run.rows) for run in runs], places, random)
 
 
 def _move(runs: Sequence[_Dealt], ranges: Sequence[tuple[int, int]], places: Places, random: bool) -> pa.Table:

@@ -95,6 +95,9 @@ class Layout:
         window = _bins(self._size[pieces], self.windows)
         return np.split(pieces, np.flatnonzero(np.diff(window)) + 1)
 
+    def is_cut(self, split: int) -> bool:
+        return bool(self._cuts[split] > 1)
+
     def size(self, pieces: Ints) -> float:
         return float(self._size[pieces].sum())
 

@@ -87,9 +87,15 @@ def gather(blocks: Sequence[Block], extents: Sequence[Extent]) -> Block:
 
 
 class Spill:
-    """One partition of one recipe. The first `hold` bytes stay in memory. Closing it removes its files."""
+    """One partition of one recipe. The first `hold` bytes stay in memory. Closing it removes its files.
 
-    def __init__(self, name: str, options: Options, choose: Chooser, hold: float) -> None:
+    Buckets aim at `coarseness` times BUCKET_SIZE.
+    """
+
+    def __init__(
+        self, name: str, options: Options, choose: Chooser, hold: float, coarseness: int = 1
+    ) -> None:
+        self._bucket_size = coarseness * BUCKET_SIZE
         self._name, self._options, self._choose, self._hold = name, options, choose, hold
         self._folder: SpillFolder | None = None
         self.schema: pa.Schema | None = None
@@ -108,7 +114,7 @@ class Spill:
             progress(f"{self._name}: partitioning", size) as advance,
         ):
             pieces = ((parcel.block, parcel.block.rows, parcel.block.nbytes) for parcel in run.everything())
-            runs = self._sort(flow, pieces, (), _SOME_BUCKETS if size is None else _bucket_count(size), advance)
+            runs = self._sort(flow, pieces, (), _SOME_BUCKETS if size is None else self._bucket_count(size), advance)
             self.skipped, self._hold = run.stats.skipped, 0
             if schemas := [pa.Table.from_batches([], run.schema) for run in runs if run.schema is not None]:
                 self.schema = columns.concat(schemas).schema
@@ -127,6 +133,9 @@ class Spill:
         if self._folder is not None:
             self._folder.close()
 
+    def _bucket_count(self, size: float) -> int:
+        return min(max(math.ceil(size / self._bucket_size), 1), MAX_BUCKETS)
+
     def _reading_memory(self, recipe: Recipe) -> int:
         return self._options.memory if recipe.shuffle else self._options.memory // 4
 
@@ -140,8 +149,8 @@ class Spill:
         for number in np.flatnonzero(rows).tolist():
             bucket = Bucket((*path, number), runs, int(rows[number]), int(sizes[number]))
             # A bucket that took most of the one before it is one large key or row, which cannot be divided.
-            if _EXCESS * BUCKET_SIZE < bucket.size < _MOSTLY * whole:
-                count = max(_bucket_count(bucket.size), _SOME_BUCKETS)
+            if _EXCESS * self._bucket_size < bucket.size < _MOSTLY * whole:
+                count = max(self._bucket_count(bucket.size), _SOME_BUCKETS)
                 finer = self._sort(flow, bucket.pieces(), bucket.path, count, advance)
                 yield from self._refined(flow, finer, bucket.path, bucket.size, advance)
             else:
@@ -237,10 +246,6 @@ def is_shared(options: Options) -> bool:
 
 def _on_this_machine(options: Options) -> Options:
     return replace(options, executor="threads") if executor_named(options.executor).remote else options
-
-
-def _bucket_count(size: float) -> int:
-    return min(max(math.ceil(size / BUCKET_SIZE), 1), MAX_BUCKETS)
 
 
 def _in_runs(pieces: Iterable[tuple[Block | Extent, int, int]]) -> Iterator[tuple[list[Block | Extent], int, int]]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import codecs
-import re
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -29,7 +28,6 @@ NOT_UTF8 = "the text is not UTF-8; if it has another encoding, pass encoding="
 
 _PROBE_SIZE = 4 * KIB
 _NUMBERED_SIZE = 256 * MIB  # further in, an error gives only the byte: finding the line means reading up to it
-_LINE_END = re.compile(rb"\r\n?|\n")
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
@@ -96,9 +94,9 @@ class LineSource(RecordSource):
     def boundary(self, file: File, offset: int) -> int:
         at, size, known = offset - 1, _PROBE_SIZE, self._long_lines.get(file.name, range(0))
         while at < file.size and at not in known:
-            chunk = memoryview(file.read(at, at + size + 1)).cast("B")  # one byte more, for the LF after a CR
-            if (found := _LINE_END.search(chunk)) and found.start() < size:
-                end = at + found.end()
+            chunk = file.read(at, at + size + 1).to_pybytes()  # one byte more, for the LF after a CR
+            if found := [place for mark in b"\r\n" if (place := chunk.find(mark, 0, size)) >= 0]:
+                end = at + min(found) + 1 + chunk.startswith(b"\r\n", min(found))
                 break
             at, size = at + size, min(4 * size, SPLIT_SIZE)
             if at - offset > self.max_record_size:
