@@ -79,7 +79,7 @@ def test_one_giant_split_is_warned_of_once_with_the_remedy():
 
 def test_a_window_beyond_memory_is_an_error_that_names_both():
     dataset = fl.from_source(Numbers([100] * 30, row_size=MIB)).shuffle(window="512MiB").with_options(memory="256MiB")
-    with pytest.raises(fl.FeedlineError, match=r'memory="256MiB".*window=512MiB'):
+    with pytest.raises(fl.FeedlineError, match=r'memory="256MiB".*window="512MiB"'):
         dataset.take(1)
 
 

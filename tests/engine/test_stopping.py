@@ -69,7 +69,7 @@ def test_the_interpreter_exits_while_a_function_is_stuck():
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")
 def test_ctrl_c_interrupts_a_waiting_loader():
-    script = f"import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n{STUCK}list(batches)"
+    script = f"{STUCK}list(batches)"
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.readline()
         process.send_signal(signal.SIGINT)

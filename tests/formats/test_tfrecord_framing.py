@@ -43,7 +43,8 @@ def test_a_first_length_that_spells_a_magic_number_is_not_compression(path, leng
 def test_files_are_recognised_by_their_first_checksum():
     assert TfrecordSource.recognises("part-0", RECORDS[0])
     assert not TfrecordSource.recognises("a.tfrecord", b"id,name\n1,someone\n")
-    assert not TfrecordSource.recognises("a.tfrecord", b"")
+    assert TfrecordSource.recognises("a.tfrecord", b"")
+    assert not TfrecordSource.recognises("part-0", b"")
 
 
 @pytest.mark.parametrize("split_size", SPLIT_SIZES)

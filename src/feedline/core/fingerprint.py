@@ -62,7 +62,7 @@ def differences(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
     changed = [name for name in new if name in old and old[name] != new[name]]
     explained = {name.rpartition(_USES)[0] for name in changed}
     if "the source's files" in changed:
-        explained.add(_STAMP)
+        explained |= {_STAMP, "the source's first and last bytes"}
     phrases = []
     for name in (name for name in changed if name not in explained):
         user, _, variable = name.rpartition(_USES)

@@ -47,7 +47,8 @@ class Shuffle(Marker):
     def describe(self) -> str:
         if self.full:
             return f"shuffle(seed={self.seed}, full=True)"
-        return f"shuffle(seed={self.seed}, window={self.window if self.in_rows else format_size(self.window)})"
+        window = self.window if self.in_rows else f'"{format_size(self.window)}"'
+        return f"shuffle(seed={self.seed}, window={window})"
 
 
 @dataclass(frozen=True)

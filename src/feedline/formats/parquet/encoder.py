@@ -13,6 +13,11 @@ from feedline.core.sizes import BLOCK_SIZE, parse_size
 _CODECS = ("snappy", "zstd", "gzip", "lz4", "brotli", None)
 
 
+class _Writer(pq.ParquetWriter):  # type: ignore[misc]
+    def __del__(self) -> None:
+        """A part that was given up gets no footer, and its sink is closed by now."""
+
+
 class ParquetEncoder(Encoder):
     """Writes row groups of about `row_group_size` decoded bytes, with page checksums. Tensors keep their shape."""
 
@@ -29,7 +34,7 @@ class ParquetEncoder(Encoder):
 
     def start(self, sink: pa.NativeFile, schema: pa.Schema) -> None:
         try:
-            self._writer = pq.ParquetWriter(sink, schema, compression=self._compression, write_page_checksum=True)
+            self._writer = _Writer(sink, schema, compression=self._compression, write_page_checksum=True)
         except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
             for field in schema:
                 _require_writable(field)
