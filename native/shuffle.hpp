@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 #include <vector>
 
 namespace feedline {
@@ -37,33 +38,31 @@ inline void permute(uint32_t* places, uint32_t rows, uint64_t seed) {
   }
 }
 
-// Deals each row to a random bucket. Gives each row's place once sorted by bucket, and the buckets' edges.
-inline std::vector<uint32_t> deal(uint32_t* places, uint32_t rows, uint32_t buckets, uint64_t seed) {
+// Deals each row to a random bucket. Gives that, the row's place once sorted by bucket, and the buckets' edges.
+inline std::vector<uint32_t> deal(uint32_t* chosen, uint32_t* places, uint32_t rows, uint32_t buckets, uint64_t seed) {
   Random random(seed);
   std::vector<uint32_t> edges(buckets + size_t{1});
-  for (uint32_t row = 0; row < rows; ++row) ++edges[(places[row] = random.below(buckets)) + 1];
+  for (uint32_t row = 0; row < rows; ++row) ++edges[(chosen[row] = random.below(buckets)) + 1];
   for (uint32_t bucket = 0; bucket < buckets; ++bucket) edges[bucket + 1] += edges[bucket];
   std::vector<uint32_t> next(edges);
-  for (uint32_t row = 0; row < rows; ++row) places[row] = next[places[row]]++;
+  for (uint32_t row = 0; row < rows; ++row) places[row] = next[chosen[row]]++;
   return edges;
 }
 
-template <size_t Width>
-void scatter_fixed(uint8_t* __restrict target, const uint8_t* __restrict source, const uint32_t* places, size_t rows) {
+// Copies each row of `width` bytes to `target(row, width)`.
+template <class Target>
+void scatter(const uint8_t* __restrict source, size_t rows, size_t width, Target target) {
+  auto copy = [&](auto size) {
 #pragma GCC unroll 4
-  for (size_t row = 0; row < rows; ++row) std::memcpy(target + size_t{places[row]} * Width, source + row * Width, Width);
-}
-
-// Copies each row of `width` bytes to its place.
-inline void scatter(uint8_t* target, const uint8_t* source, const uint32_t* places, size_t rows, size_t width) {
+    for (size_t row = 0; row < rows; ++row) std::memcpy(target(row, size), source + row * size, size);
+  };
   switch (width) {
-    case 1: return scatter_fixed<1>(target, source, places, rows);
-    case 2: return scatter_fixed<2>(target, source, places, rows);
-    case 4: return scatter_fixed<4>(target, source, places, rows);
-    case 8: return scatter_fixed<8>(target, source, places, rows);
-    case 16: return scatter_fixed<16>(target, source, places, rows);
+    case 1: return copy(std::integral_constant<size_t, 1>{});
+    case 2: return copy(std::integral_constant<size_t, 2>{});
+    case 4: return copy(std::integral_constant<size_t, 4>{});
+    case 8: return copy(std::integral_constant<size_t, 8>{});
+    default: return copy(width);
   }
-  for (size_t row = 0; row < rows; ++row) std::memcpy(target + places[row] * width, source + row * width, width);
 }
 
 template <class T>

@@ -15,9 +15,9 @@ static void permute_rows(Places places, uint64_t seed) {
   permute(places.data(), static_cast<uint32_t>(places.size()), seed);
 }
 
-static std::vector<uint32_t> deal_rows(Places places, uint32_t buckets, uint64_t seed) {
-  if (!buckets) throw nb::value_error("no buckets");
-  return deal(places.data(), static_cast<uint32_t>(places.size()), buckets, seed);
+static std::vector<uint32_t> deal_rows(Places chosen, Places places, uint32_t buckets, uint64_t seed) {
+  if (!buckets || chosen.size() != places.size()) throw nb::value_error("shapes disagree");
+  return deal(chosen.data(), places.data(), static_cast<uint32_t>(places.size()), buckets, seed);
 }
 
 static void check_rows(const Vector& lengths, const Matrix& sources, const Places& places, size_t columns) {
@@ -47,11 +47,28 @@ static void scatter_columns(Vector targets, Matrix sources, Vector lengths, Vect
     bool staged = random && (width == 4 || width == 8);
     for (size_t run = 0, done = 0; run < lengths.size(); done += lengths(run++)) {
       const auto* source = at<const uint8_t>(sources(run, column));
+      auto target = [start = at<uint8_t>(targets(column)), place = places.data() + done](size_t row, size_t size) {
+        return start + place[row] * size;
+      };
       if (staged) std::memcpy(cached.data() + done * width, source, lengths(run) * width);
-      else scatter(at<uint8_t>(targets(column)), source, places.data() + done, lengths(run), width);
+      else scatter(source, lengths(run), width, target);
     }
     if (staged && width == 4) gather(at<uint32_t>(targets(column)), cached.data<uint32_t>(), order.data(), rows);
     if (staged && width == 8) gather(at<uint64_t>(targets(column)), cached.data<uint64_t>(), order.data(), rows);
+  }
+}
+
+static void distribute(Matrix origins, Matrix sources, Vector lengths, Vector widths, Places chosen, Places places) {
+  check_rows(lengths, sources, places, widths.size());
+  if (origins.shape(0) != widths.size() || chosen.size() != places.size()) throw nb::value_error("shapes disagree");
+  nb::gil_scoped_release unlocked;
+  for (size_t column = 0; column < widths.size(); ++column) {
+    for (size_t run = 0, done = 0; run < lengths.size(); done += lengths(run++)) {
+      const uint64_t* origin = &origins(column, 0);
+      const uint32_t *bucket = chosen.data() + done, *place = places.data() + done;
+      scatter(at<const uint8_t>(sources(run, column)), lengths(run), widths(column),
+              [=](size_t row, size_t size) { return at<uint8_t>(origin[bucket[row]] + place[row] * size); });
+    }
   }
 }
 
@@ -69,6 +86,7 @@ NB_MODULE(shuffle, module) {
   nb::set_leak_warnings(false);
   module.def("permute", permute_rows);
   module.def("deal", deal_rows);
+  module.def("distribute", distribute);
   module.def("scatter", scatter_columns);
   module.def("scatter_lists", scatter_lists<int32_t>);
   module.def("scatter_large_lists", scatter_lists<int64_t>);

@@ -4,8 +4,19 @@ from numpy.typing import NDArray
 def permute(places: NDArray[np.uint32], seed: int, /) -> None:
     """Fill `places` with a uniform permutation."""
 
-def deal(places: NDArray[np.uint32], buckets: int, seed: int, /) -> list[int]:
-    """Fill `places` with each row's place once rows are sorted by a random bucket; return the buckets' edges."""
+def deal(chosen: NDArray[np.uint32], places: NDArray[np.uint32], buckets: int, seed: int, /) -> list[int]:
+    """Fill in each row's random bucket and its place once rows are sorted by bucket; return the buckets' edges."""
+
+def distribute(
+    origins: NDArray[np.uint64],
+    sources: NDArray[np.uint64],
+    lengths: NDArray[np.uint64],
+    widths: NDArray[np.uint64],
+    chosen: NDArray[np.uint32],
+    places: NDArray[np.uint32],
+    /,
+) -> None:
+    """Like `scatter`, with place zero of each column at `origins[column, bucket]`."""
 
 def scatter(
     targets: NDArray[np.uint64],

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core import mixing
+from feedline.core import dealing
 from feedline.core.block import Batch, Block, Columns, Items, as_block, join_blocks
 from feedline.core.cursor import Cursor, Located
 from feedline.core.executor import Job, Work
@@ -84,7 +84,7 @@ class ReadJob(Job):
                 if block.rows:
                     made.append((row, block))
             if made and read.deal:
-                dealt, edges = mixing.deal(join_blocks([block for _, block in made]), *read.deal)
+                dealt, edges = dealing.deal(join_blocks([block for _, block in made]), *read.deal)
                 return [dealt], ReadNote(edges, skipped, ended)
             return [block for _, block in made], ReadNote([row for row, _ in made], skipped, ended)
 
@@ -136,7 +136,7 @@ class DealJob(Job):
 
     def open(self) -> Work:
         def work(blocks: Sequence[Block], deal: tuple[int, int]) -> tuple[list[Block], list[int]]:
-            dealt, edges = mixing.deal(join_blocks(blocks), *deal)
+            dealt, edges = dealing.deal(join_blocks(blocks), *deal)
             return [dealt], edges
 
         return work
@@ -146,7 +146,7 @@ class MergeJob(Job):
     name = "shuffle"
 
     def open(self) -> Work:
-        return lambda pieces, merge: ([mixing.merge(pieces, *merge)], None)
+        return lambda parts, seed: ([dealing.merge(parts, seed)], None)
 
 
 def _chain(stages: Sequence[Stage]) -> Apply:

@@ -1,14 +1,9 @@
-"""The two passes that permute a window. Each works on data that fits the processor's cache.
-
-`deal` sorts a piece's rows into random slabs as it is decoded; `merge` joins one slab's rows from all the pieces
-and permutes them. Together they give a uniform permutation of the window.
-"""
+"""Moving the rows of a table to new places, natively where a column's layout allows it."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,7 +11,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from feedline._native import shuffle as native
-from feedline.core.block import Block, Columns, Items, join_blocks
+from feedline.core.block import Block, Columns, Items
+from feedline.core.buffers import allocate_together
 
 Places = NDArray[np.uint32]
 
@@ -24,46 +20,56 @@ _SMALL_CHUNK = 32 * 1024  # bytes that Arrow copies in the time that Python take
 
 
 @dataclass(frozen=True)
-class _Flat:
-    """The columns that are plain runs of equal-sized values: their numbers, bytes per row, and addresses."""
+class Flat:
+    """The columns that are plain runs of equal-sized values in every chunk of a table, and where they lie."""
 
     numbers: list[int]
     widths: NDArray[np.uint64]
     addresses: NDArray[np.uint64]
+    lengths: NDArray[np.uint64]
 
 
-class _Dealt(Columns):
-    """A table in one chunk that remembers where its values lie, since every slab reads from it."""
-
-    @cached_property
-    def flat(self) -> _Flat:
-        found = {number: spot for number, column in enumerate(self.data.columns) if (spot := locate(column.chunk(0)))}
-        spots = np.array(list(found.values()), np.uint64).reshape(-1, 2)
-        return _Flat(list(found), spots[:, 0].copy(), spots[:, 1].copy())
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in self.__dict__.items() if key != "flat"}
+def chunks_of(block: Block) -> list[pa.RecordBatch]:
+    table = block.table()
+    if block.nbytes < table.column(0).num_chunks * table.num_columns * _SMALL_CHUNK:
+        table = table.combine_chunks()
+    return [batch for batch in table.to_batches() if batch.num_rows]
 
 
-def deal(block: Block, slabs: int, seed: int) -> tuple[Block, list[int]]:
-    """The block's rows sorted by a random slab, and the edges between the slabs."""
-    places = np.empty(block.rows, np.uint32)
-    edges = native.deal(places, slabs, seed)
-    if isinstance(block, Items) or not block.table().num_columns:
-        return _move_items(block, places), edges
-    return _Dealt(_move_all(block, places, random=False), nbytes=block.nbytes), edges
+def find_flat(chunks: Sequence[pa.RecordBatch]) -> Flat:
+    spots = [list(map(locate, chunk.columns)) for chunk in chunks]
+    numbers = [number for number, column in enumerate(zip(*spots)) if all(column)]
+    found = np.array([[chunk[number] for number in numbers] for chunk in spots], np.uint64).reshape(len(chunks), -1, 2)
+    lengths = np.array([chunk.num_rows for chunk in chunks], np.uint64)
+    return Flat(numbers, found[0, :, 0].copy(), found[:, :, 1].copy(), lengths)
 
 
-def merge(pieces: Sequence[Block], ranges: Sequence[tuple[int, int]], seed: int) -> Block:
-    """The given rows of each dealt piece, in random order."""
-    places = np.empty(sum(stop - start for start, stop in ranges), np.uint32)
-    native.permute(places, seed)
-    size = sum(piece.nbytes * (stop - start) // piece.rows for piece, (start, stop) in zip(pieces, ranges))
-    dealt = [piece for piece in pieces if isinstance(piece, _Dealt)]
-    if len(dealt) == len(pieces) and all(piece.data.schema.equals(dealt[0].data.schema) for piece in dealt):
-        return Columns(_move(dealt, ranges, places, random=True), fresh=True, nbytes=size)
-    joined = join_blocks([piece.slice(start, stop) for piece, (start, stop) in zip(pieces, ranges)])
-    return _move_items(joined, places)
+def move_flat(flat: Flat, types: Sequence[pa.DataType], places: Places, random: bool) -> dict[int, pa.Array]:
+    """The flat columns by number, with each row moved to its place."""
+    sizes = [width * len(places) for width in flat.widths.tolist()]
+    # Batches come from a random move. A user who keeps one of their columns must not keep the others.
+    targets = list(map(pa.allocate_buffer, sizes)) if random else allocate_together(sizes)
+    addresses = np.array([target.address for target in targets], np.uint64)
+    native.scatter(addresses, flat.addresses, flat.lengths, flat.widths, places, random)
+    return {number: wrap(types[number], len(places), target) for number, target in zip(flat.numbers, targets)}
+
+
+def move_others(chunks: Mapping[int, Sequence[pa.Array]], places: Places) -> dict[int, pa.Array]:
+    """The same for any columns, given as their chunks."""
+    moved = {number: _move_ragged(column, places) for number, column in chunks.items()}
+    if left := [number for number, array in moved.items() if array is None]:
+        order = pa.array(inverse(places))
+        moved |= {number: _take(chunks[number], order) for number in left}
+    return moved
+
+
+def other_columns(chunks: Sequence[pa.RecordBatch], flat: Flat) -> dict[int, list[pa.Array]]:
+    others = sorted(set(range(chunks[0].num_columns)) - set(flat.numbers))
+    return {number: [chunk.column(number) for chunk in chunks] for number in others}
+
+
+def assemble(arrays: Mapping[int, pa.Array], schema: pa.Schema) -> pa.Table:
+    return pa.Table.from_arrays([arrays[number] for number in range(len(schema))], schema=schema)
 
 
 def take(table: pa.Table, order: NDArray[np.integer]) -> pa.Table:
@@ -85,53 +91,16 @@ def reorder(block: Block, order: NDArray[np.integer], random: bool) -> Block:
     """`choose` for an order that has every row once, without joining the block's chunks first."""
     if isinstance(block, Items) or not block.table().num_columns or not block.rows:
         return choose(block, order)
-    return Columns(_move_all(block, _inverse(order), random), True, block.nbytes)
+    chunks, places = chunks_of(block), inverse(order)
+    flat, schema = find_flat(chunks), block.table().schema
+    moved = move_flat(flat, schema.types, places, random) | move_others(other_columns(chunks, flat), places)
+    return Columns(assemble(moved, schema), True, block.nbytes)
 
 
 def permutation(count: int, seed: int) -> Places:
     places = np.empty(count, np.uint32)
     native.permute(places, seed)
     return places
-
-
-def _move_items(block: Block, places: Places) -> Block:
-    return choose(block, _inverse(places))
-
-
-def _move_all(block: Block, places: Places, random: bool) -> pa.Table:
-    table = block.table()
-    if block.nbytes < table.column(0).num_chunks * table.num_columns * _SMALL_CHUNK:
-        table = table.combine_chunks()
-    runs = [_Dealt(pa.Table.from_batches([batch])) for batch in table.to_batches() if batch.num_rows]
-    return _move(runs, [(0, run.rows) for run in runs], places, random)
-
-
-def _move(runs: Sequence[_Dealt], ranges: Sequence[tuple[int, int]], places: Places, random: bool) -> pa.Table:
-    """The rows in `ranges`, each moved to its place."""
-    schema, first = runs[0].data.schema, runs[0].flat
-    if all(run.flat.numbers == first.numbers for run in runs):
-        numbers, widths, addresses = first.numbers, first.widths, [run.flat.addresses for run in runs]
-    else:
-        numbers = sorted(set(first.numbers).intersection(*(run.flat.numbers for run in runs)))
-        widths = first.widths[np.isin(first.numbers, numbers)]
-        addresses = [run.flat.addresses[np.isin(run.flat.numbers, numbers)] for run in runs]
-    starts, stops = np.array(ranges, np.uint64).T
-    # A buffer per column, so that a user who keeps one column of a batch does not keep the others.
-    targets = [pa.allocate_buffer(width * len(places)) for width in widths.tolist()]
-    sources = np.stack(addresses) + starts[:, None] * widths
-    ends = np.array([target.address for target in targets], np.uint64)
-    native.scatter(ends, sources, stops - starts, widths, places, random)
-
-    types = schema.types
-    moved = {number: wrap(types[number], len(places), target) for number, target in zip(numbers, targets)}
-    order = None
-    for number in set(range(len(types))) - set(moved):
-        chunks = [run.data.column(number).chunk(0)[start:stop] for run, (start, stop) in zip(runs, ranges)]
-        if (array := _move_ragged(chunks, places)) is None:
-            order = pa.array(_inverse(places)) if order is None else order
-            array = _take(chunks, order)
-        moved[number] = array
-    return pa.Table.from_arrays([moved[number] for number in range(len(types))], schema=schema)
 
 
 def _move_ragged(chunks: Sequence[pa.Array], places: Places) -> pa.Array | None:
@@ -159,7 +128,7 @@ def _move_ragged(chunks: Sequence[pa.Array], places: Places) -> pa.Array | None:
     return pa.Array.from_buffers(type_, len(places), [None, offsets, values], 0)
 
 
-def _inverse(places: NDArray[np.integer]) -> Places:
+def inverse(places: NDArray[np.integer]) -> Places:
     order = np.empty(len(places), np.uint32)
     order[places] = np.arange(len(places), dtype=np.uint32)
     return order

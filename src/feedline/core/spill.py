@@ -92,9 +92,7 @@ class Spill:
     Buckets aim at `coarseness` times BUCKET_SIZE.
     """
 
-    def __init__(
-        self, name: str, options: Options, choose: Chooser, hold: float, coarseness: int = 1
-    ) -> None:
+    def __init__(self, name: str, options: Options, choose: Chooser, hold: float, coarseness: int = 1) -> None:
         self._bucket_size = coarseness * BUCKET_SIZE
         self._name, self._options, self._choose, self._hold = name, options, choose, hold
         self._folder: SpillFolder | None = None

@@ -148,21 +148,28 @@ class Windows:
     def _merges(self, request: Request, mark: Mark, dealt: Iterable[Dealt]) -> Iterator[Task[Mark]]:
         offset = mark[2]
         for window, members in itertools.groupby(dealt, lambda piece: piece[0]):
-            pieces, size = [], 0
-            for _, block, edges in members:
-                pieces.append((block, edges))
-                size = self._fitting(size + block.nbytes)
-            row_size = size / sum(block.rows for block, _ in pieces)
-            for slab in range(mark[1] if window == mark[0] else 0, len(pieces[0][1]) - 1):
+            slabs = self._slabs(members)
+            for slab in sorted(slabs):
+                parts = slabs.pop(slab)  # so that each slab's memory is free once it is merged
+                if (window, slab) < mark[:2]:
+                    continue
                 if request.stop is not None and offset >= request.stop:
                     return
-                used = [number for number, (_, edges) in enumerate(pieces) if edges[slab] < edges[slab + 1]]
-                ranges = [(pieces[number][1][slab], pieces[number][1][slab + 1]) for number in used]
-                rows = sum(stop - start for start, stop in ranges)
-                if rows and offset + rows > request.start:
-                    merge = ranges, derive("merge", self._shuffle.seed, request.epoch, window, slab)
-                    yield Task((window, slab, offset), [pieces[n][0] for n in used], merge, int(rows * row_size))
+                rows = sum(part.rows for part in parts)
+                if offset + rows > request.start:
+                    seed = derive("merge", self._shuffle.seed, request.epoch, window, slab)
+                    yield Task((window, slab, offset), parts, seed, sum(part.nbytes for part in parts))
                 offset += rows
+
+    def _slabs(self, pieces: Iterable[Dealt]) -> dict[int, list[Block]]:
+        slabs: dict[int, list[Block]] = {}
+        size = 0
+        for _, block, edges in pieces:
+            size = self._fitting(size + block.nbytes)
+            for slab, (start, stop) in enumerate(itertools.pairwise(edges)):
+                if start < stop:
+                    slabs.setdefault(slab, []).append(block.slice(start, stop))
+        return slabs
 
     def _fitting(self, size: int) -> int:
         if size > self._memory:

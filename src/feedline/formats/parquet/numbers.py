@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedline._native import parquet as native
+from feedline.core.buffers import allocate_together
 from feedline.formats.parquet.chunks import Opened
 from feedline.formats.parquet.footers import Footer
 
@@ -39,7 +40,7 @@ class NumberColumns:
         self._decoder = native.NumberColumns(described)
 
     def read(self, rows: int) -> list[pa.Array]:
-        values = [pa.allocate_buffer(rows * width) for _, width in self._types]
+        values = allocate_together([rows * width for _, width in self._types])
         self._left -= rows
         flags = self._decoder.read([buffer.address for buffer in values], rows, not self._left)
         if flags is None:
