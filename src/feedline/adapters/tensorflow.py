@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import atexit
 import threading
+import time
+import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from functools import reduce
-from itertools import chain, count, islice
+from itertools import chain, count, islice, takewhile
 from operator import getitem
 from typing import Any
 
@@ -21,6 +24,19 @@ from feedline.core.errors import SchemaError
 
 Path = tuple[str, ...]
 """The keys that lead to one array of a batch: several for a field of a struct."""
+
+_EXIT_SECONDS = 0.25
+
+_exiting = threading.Event()
+_open_passes: weakref.WeakSet[Generator[Any, None, None]] = weakref.WeakSet()
+
+
+@atexit.register
+def _end_passes() -> None:
+    """Lets a `prefetch` thread see its pass end. One still calling Python later is killed, and then awaited forever."""
+    _exiting.set()
+    if _open_passes:
+        time.sleep(_EXIT_SECONDS)
 
 
 @dataclass(frozen=True)
@@ -126,9 +142,9 @@ class Passes:
     def __iter__(self) -> Iterator[Any]:
         with self._lock:
             (first, rest), self._begun = self._begun or ([], self._run(next(self._epochs))), None
+        _open_passes.add(rest)
         with closing(rest):
-            yield from first
-            yield from rest
+            yield from takewhile(lambda _: not _exiting.is_set(), chain(first, rest))
 
     def _run(self, epoch: int) -> Generator[Any, None, None]:
         with self._lock:

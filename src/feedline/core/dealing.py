@@ -67,7 +67,8 @@ class Dealt(Block):
 
 
 def _received(fields: dict[str, Any]) -> Dealt:
-    return Dealt(**fields | {"slabs": {span: pa.py_buffer(values) for span, values in fields["slabs"].items()}})
+    fields["slabs"] = {span: pa.py_buffer(values) for span, values in fields["slabs"].items()}
+    return Dealt(**fields)
 
 
 def deal(block: Block, slabs: int, seed: int) -> tuple[Block, list[int]]:

@@ -108,7 +108,7 @@ class LineSource(RecordSource):
             end = known.stop if at in known else file.size
         if end - offset > _PROBE_SIZE:  # or each split within one huge line would read all the rest of it
             self._long_lines[file.name] = range(min(offset - 1, known.start) if end == known.stop else offset - 1, end)
-        return end
+        return int(end)
 
     def samples(self, files: int = SAMPLE_FILES) -> list[tuple[File, memoryview]]:
         """The first lines of files from across the data set, which `split_size` has no say in."""

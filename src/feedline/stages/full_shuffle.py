@@ -15,14 +15,13 @@ from feedline.core import columns, mixing
 from feedline.core.block import Block, Columns
 from feedline.core.derived import Replay
 from feedline.core.executor import executor_named
-from feedline.core.order import Layout
 from feedline.core.recipe import Origin, Recipe, Shuffle
 from feedline.core.seeds import derive, scramble
 from feedline.core.source import Skipped, Source, Split
 from feedline.core.spill import Bucket, Spill, estimated_size, gather, is_shared
 
 _HELD_SHARE_OF_MEMORY = 0.5
-_COARSENESS = 2  # gives the largest buckets that the default window takes whole
+_COARSENESS = 2
 
 
 def fully_shuffled(recipe: Recipe, shuffle: Shuffle) -> Recipe:
@@ -40,7 +39,7 @@ class Dealing(Replay):
         options, seed = self.recipe.options, derive("full shuffle", self.shuffle.seed, epoch)
         hold = self._hold()
         with closing(Spill("shuffle(full=True)", options, _Dice(seed), hold, _COARSENESS)) as spill:
-            dealt = _Dealt(spill.partition(self.recipe, epoch), spill.schema, spill.skipped, seed, self.shuffle)
+            dealt = _Dealt(spill.partition(self.recipe, epoch), spill.schema, spill.skipped, seed)
             dealt.local_only = hold > 0 or not is_shared(options)
             dealt.known_counts = self.known_counts
             yield dealt
@@ -71,14 +70,8 @@ class _Dice:
 
 
 class _Dealt(Source):
-    def __init__(
-        self, buckets: list[Bucket], schema: pa.Schema | None, skipped: int, seed: int, shuffle: Shuffle
-    ) -> None:
+    def __init__(self, buckets: list[Bucket], schema: pa.Schema | None, skipped: int, seed: int) -> None:
         self._buckets, self._schema, self._skipped, self._seed = buckets, schema, skipped, seed
-        window = shuffle.window * self.row_size() if shuffle.in_rows else shuffle.window
-        sizes = [split.size or 0 for split in self.splits()]
-        layout = Layout(sizes, window, False, lambda splits: [buckets[split].rows for split in splits])
-        self._is_cut = [layout.is_cut(split) for split in range(len(buckets))]
 
     def splits(self) -> list[Split]:
         return [Split(number, bucket.rows, max(bucket.size, 1)) for number, bucket in enumerate(self._buckets)]
@@ -87,10 +80,8 @@ class _Dealt(Source):
         if split.key == 0 and self._skipped:
             yield Skipped(self._skipped)
         bucket = self._buckets[split.key]
-        block = gather(*bucket.parts())
-        if self._is_cut[split.key]:  # otherwise its window permutes all of it anyway
-            order = mixing.permutation(bucket.rows, derive(self._seed, "order", *bucket.path))
-            block = mixing.reorder(block, order, random=True)
+        order = mixing.permutation(bucket.rows, derive(self._seed, "order", *bucket.path))
+        block = mixing.reorder(gather(*bucket.parts()), order, random=True)
         if isinstance(block, Columns) and self._schema is not None:
-            block = Columns(columns.conform(block.data, self._schema, "shuffle(full=True)"), nbytes=block.nbytes)
+            block = Columns(columns.conform(block.data, self._schema, "shuffle(full=True)"), True, block.nbytes)
         yield block
