@@ -29,6 +29,6 @@ $(BIN)/python:
 	$(BIN)/python -m pip install -q -r requirements/$*.txt
 	touch $@
 
-.venv/package: .venv/base.installed pyproject.toml CMakeLists.txt $(wildcard native/*.hpp native/bindings/*)
+.venv/package: .venv/base.installed pyproject.toml CMakeLists.txt $(wildcard native/*.hpp native/*/*.hpp native/bindings/*.cpp)
 	$(BIN)/python -m pip install -q --no-build-isolation -e .
 	touch $@
