@@ -21,6 +21,16 @@ struct Damage : std::runtime_error {
       : std::runtime_error(reason), offset(offset), record(record), column(std::move(column)) {}
 };
 
+// Allocates, resizes or, for a size of zero, frees. Null means that there was no room, and `old` is untouched.
+inline void* resize_plainly(void* old, size_t, size_t size) {
+  if (size) return std::realloc(old, size);
+  std::free(old);
+  return nullptr;
+}
+
+// Python's modules put the pool here. The fuzzers do not, so that the sanitizer sees every allocation.
+inline void* (*resize_memory)(void* old, size_t old_size, size_t size) = resize_plainly;
+
 // Growable, uninitialised bytes that Python takes over as an Arrow buffer without a copy.
 class Buffer {
  public:
@@ -30,7 +40,9 @@ class Buffer {
     swap(other);
     return *this;
   }
-  ~Buffer() { std::free(data_); }
+  ~Buffer() {
+    if (data_) resize_memory(data_, capacity_, 0);
+  }
 
   size_t size() const { return size_; }
   template <class T = uint8_t>
@@ -39,12 +51,10 @@ class Buffer {
   }
 
   void reserve(size_t capacity) {
-    if (capacity <= capacity_) return;
-    void* grown = std::realloc(data_, capacity);
-    if (!grown) throw std::bad_alloc();
-    data_ = static_cast<uint8_t*>(grown);
-    capacity_ = capacity;
+    if (capacity > capacity_) set_capacity(capacity);
   }
+  // Leaves a byte at least, so that the address is never null.
+  void fit() { set_capacity(std::max<size_t>(size_, 1)); }
 
   // Adds `count` bytes for the caller to fill.
   uint8_t* extend(size_t count) {
@@ -63,6 +73,13 @@ class Buffer {
   void truncate(size_t size) { size_ = std::min(size, size_); }
 
  private:
+  void set_capacity(size_t capacity) {
+    void* moved = resize_memory(data_, capacity_, capacity);
+    if (!moved) throw std::bad_alloc();
+    data_ = static_cast<uint8_t*>(moved);
+    capacity_ = capacity;
+  }
+
   void swap(Buffer& other) noexcept {
     std::swap(data_, other.data_);
     std::swap(size_, other.size_);

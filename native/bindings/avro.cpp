@@ -60,7 +60,7 @@ nb::tuple decode(const Plan& plan, nb::handle data, const std::vector<BlockTuple
 }  // namespace
 
 NB_MODULE(avro, module) {
-  translate_damage();
+  start_module();
   nb::enum_<Kind>(module, "Kind")
       .value("NULL", Kind::Null)
       .value("BOOLEAN", Kind::Boolean)

@@ -10,6 +10,6 @@ static uint32_t checksum(nb::handle data, uint32_t before) {
 }
 
 NB_MODULE(checksum, module) {
-  nb::set_leak_warnings(false);
+  start_module();
   module.def("crc32c", checksum);
 }

@@ -107,7 +107,7 @@ nb::tuple decode(nb::handle data, nb::handle rules, nb::handle nulls, const std:
 }  // namespace
 
 NB_MODULE(csv, module) {
-  translate_damage();
+  start_module();
   nb::enum_<Kind>(module, "Kind")
       .value("SKIP", Kind::Skip)
       .value("EMPTY", Kind::Empty)

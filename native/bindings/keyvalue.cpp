@@ -62,7 +62,7 @@ nb::tuple decode(nb::handle data, Separators separators, const std::vector<Wante
 }  // namespace
 
 NB_MODULE(keyvalue, module) {
-  translate_damage();
+  start_module();
   nb::enum_<Kind>(module, "Kind")
       .value("IGNORED", Kind::kIgnored)
       .value("NULL", Kind::kNull)

@@ -36,7 +36,7 @@ nb::tuple decode(nb::handle data, int64_t base, int64_t width, libsvm::Label lab
 }  // namespace
 
 NB_MODULE(libsvm, module) {
-  translate_damage();
+  start_module();
   nb::enum_<libsvm::Label>(module, "Label")
       .value("INT64", libsvm::Label::kInt64)
       .value("FLOAT32", libsvm::Label::kFloat32)

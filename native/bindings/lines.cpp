@@ -17,7 +17,7 @@ auto without_gil(Function function, nb::handle data, Arguments... arguments) {
 }  // namespace
 
 NB_MODULE(lines, module) {
-  translate_damage();
+  start_module();
   module.def("whole", [](nb::handle data) { return without_gil(lines::whole, data); });
   module.def(
       "count", [](nb::handle data, bool blank, bool comments) { return without_gil(lines::count, data, blank, comments); },

@@ -60,7 +60,7 @@ class NumberColumns {
 };
 
 NB_MODULE(parquet, module) {
-  nb::set_leak_warnings(false);
+  start_module();
   nb::class_<NumberColumns>(module, "NumberColumns")
       .def(nb::init<const std::vector<NumberColumns::Description>&>())
       .def("read", &NumberColumns::read);

@@ -27,7 +27,7 @@ class Bytes {
 
 // A uint8 NumPy array that owns the buffer's memory; pyarrow.py_buffer wraps it without a copy.
 inline nb::object to_python(Buffer&& buffer) {
-  buffer.reserve(1);
+  buffer.fit();
   auto* owned = new Buffer(std::move(buffer));
   nb::capsule owner(owned, [](void* held) noexcept { delete static_cast<Buffer*>(held); });
   return nb::cast(nb::ndarray<nb::numpy, uint8_t, nb::ndim<1>>(owned->data(), {owned->size()}, owner));
@@ -38,8 +38,10 @@ inline nb::object lenient_text(const std::string& text) {
   return nb::steal(PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "backslashreplace"));
 }
 
-// Call once per module: a thrown Damage arrives as feedline._native.Damage.
-inline void translate_damage() {
+// Call first in a module: its buffers then come from the pool, and a Damage arrives as feedline._native.Damage.
+inline void start_module() {
+  nb::capsule pool = nb::module_::import_("feedline._native.memory").attr("resize");
+  resize_memory = *static_cast<decltype(resize_memory)*>(pool.data());
   nb::set_leak_warnings(false);  // daemon threads may hold decoders at exit
   nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
     try {

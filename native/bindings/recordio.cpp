@@ -36,6 +36,6 @@ nb::tuple decode(nb::handle data, bool image_header, bool keep_data, bool skip, 
 }  // namespace
 
 NB_MODULE(recordio, module) {
-  translate_damage();
+  start_module();
   module.def("find_record", find_record).def("frame", frame).def("decode", decode);
 }

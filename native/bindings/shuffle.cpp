@@ -3,6 +3,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "python.hpp"
+#include "strips.hpp"
 
 using namespace feedline;
 
@@ -32,44 +33,76 @@ static T* at(uint64_t address) {
   return reinterpret_cast<T*>(address);
 }
 
-static void scatter_columns(Vector targets, Matrix sources, Vector lengths, Vector widths, Places places, bool random) {
-  size_t columns = widths.size(), rows = places.size();
-  check_rows(lengths, sources, places, columns);
-  if (targets.size() != columns) throw nb::value_error("shapes disagree");
-  nb::gil_scoped_release unlocked;
-  // Random writes to cold memory take over twice as long as a copy into the cache and random reads from there.
-  std::vector<uint32_t> order(random ? rows : 0);
-  for (uint32_t row = 0; row < order.size(); ++row) order[places(row)] = row;
-  Buffer cached;
-  cached.reserve(order.size() * sizeof(uint64_t));
-  for (size_t column = 0; column < columns; ++column) {
-    size_t width = widths(column);
-    bool staged = random && (width == 4 || width == 8);
-    for (size_t run = 0, done = 0; run < lengths.size(); done += lengths(run++)) {
-      const auto* source = at<const uint8_t>(sources(run, column));
-      auto target = [start = at<uint8_t>(targets(column)), place = places.data() + done](size_t row, size_t size) {
-        return start + place[row] * size;
-      };
-      if (staged) std::memcpy(cached.data() + done * width, source, lengths(run) * width);
-      else scatter(source, lengths(run), width, target);
-    }
-    if (staged && width == 4) gather(at<uint32_t>(targets(column)), cached.data<uint32_t>(), order.data(), rows);
-    if (staged && width == 8) gather(at<uint64_t>(targets(column)), cached.data<uint64_t>(), order.data(), rows);
-  }
+static std::vector<Strip> strips_of(const Vector& widths) { return plan_strips(widths.data(), widths.size()); }
+
+static std::vector<size_t> strip_widths(Vector widths) {
+  std::vector<size_t> found;
+  for (const Strip& strip : strips_of(widths)) found.push_back(strip.width);
+  return found;
+}
+
+static std::vector<uint8_t*> columns_of(const Strip& strip, const uint64_t* addresses) {
+  std::vector<uint8_t*> columns;
+  for (size_t column : strip.columns) columns.push_back(at<uint8_t>(addresses[column]));
+  return columns;
 }
 
 static void distribute(Matrix origins, Matrix sources, Vector lengths, Vector widths, Places chosen, Places places) {
+  std::vector<Strip> strips = strips_of(widths);
   check_rows(lengths, sources, places, widths.size());
-  if (origins.shape(0) != widths.size() || chosen.size() != places.size()) throw nb::value_error("shapes disagree");
+  if (origins.shape(0) != strips.size() || chosen.size() != places.size()) throw nb::value_error("shapes disagree");
   nb::gil_scoped_release unlocked;
-  for (size_t column = 0; column < widths.size(); ++column) {
+  for (size_t number = 0; number < strips.size(); ++number) {
+    const Strip& strip = strips[number];
     for (size_t run = 0, done = 0; run < lengths.size(); done += lengths(run++)) {
-      const uint64_t* origin = &origins(column, 0);
+      const uint64_t* origin = &origins(number, 0);
       const uint32_t *bucket = chosen.data() + done, *place = places.data() + done;
-      scatter(at<const uint8_t>(sources(run, column)), lengths(run), widths(column),
-              [=](size_t row, size_t size) { return at<uint8_t>(origin[bucket[row]] + place[row] * size); });
+      auto target = [=](size_t row, size_t size) { return at<uint8_t>(origin[bucket[row]] + place[row] * size); };
+      std::vector<uint8_t*> columns = columns_of(strip, &sources(run, 0));
+      if (strip.woven() && widths(strip.columns[0]) == 4) weave<uint32_t>(columns, lengths(run), target);
+      else if (strip.woven()) weave<uint64_t>(columns, lengths(run), target);
+      else if (strip.width % kLine == 0) scatter_lines(columns[0], lengths(run), strip.width, target);
+      else scatter(columns[0], lengths(run), strip.width, target);
     }
   }
+  publish_lines();
+}
+
+static void scatter_columns(Vector targets, Matrix sources, Vector lengths, Vector widths, Places places, bool random,
+                            bool in_strips) {
+  std::vector<Strip> strips = in_strips ? strips_of(widths) : std::vector<Strip>();
+  for (size_t column = 0; !in_strips && column < widths.size(); ++column) strips.push_back({widths(column), {column}});
+  check_rows(lengths, sources, places, strips.size());
+  if (targets.size() != widths.size() || (in_strips && !random)) throw nb::value_error("shapes disagree");
+  nb::gil_scoped_release unlocked;
+  // Random writes to cold memory take over twice as long as a copy into the cache and random reads from there.
+  size_t rows = places.size();
+  std::vector<uint32_t> order(random ? rows : 0);
+  for (uint32_t row = 0; row < order.size(); ++row) order[places(row)] = row;
+  Buffer cached;
+  for (size_t number = 0; number < strips.size(); ++number) {
+    const Strip& strip = strips[number];
+    std::vector<uint8_t*> columns = columns_of(strip, targets.data());
+    size_t width = widths(strip.columns[0]);
+    bool staged = random && (width == 4 || width == 8);
+    if (staged) cached.reserve(rows * strip.width);
+    for (size_t run = 0, done = 0; run < lengths.size(); done += lengths(run++)) {
+      const auto* source = at<const uint8_t>(sources(run, number));
+      auto target = [start = columns[0], place = places.data() + done](size_t row, size_t size) {
+        return start + place[row] * size;
+      };
+      if (staged) std::memcpy(cached.data() + done * strip.width, source, lengths(run) * strip.width);
+      else if (random && width % kLine == 0) scatter_lines(source, lengths(run), width, target);
+      else scatter(source, lengths(run), width, target);
+    }
+    auto finish = [&](auto* values) {
+      using T = std::remove_pointer_t<decltype(values)>;
+      if (strip.woven()) unweave<T>(columns, cached.data(), order.data(), rows);
+      else gather(reinterpret_cast<T*>(columns[0]), values, order.data(), rows);
+    };
+    if (staged) width == 4 ? finish(cached.data<uint32_t>()) : finish(cached.data<uint64_t>());
+  }
+  publish_lines();
 }
 
 template <class Offset>
@@ -83,9 +116,10 @@ static void scatter_lists(uint64_t offsets, uint64_t values, Matrix sources, Vec
 }
 
 NB_MODULE(shuffle, module) {
-  nb::set_leak_warnings(false);
+  start_module();
   module.def("permute", permute_rows);
   module.def("deal", deal_rows);
+  module.def("strip_widths", strip_widths);
   module.def("distribute", distribute);
   module.def("scatter", scatter_columns);
   module.def("scatter_lists", scatter_lists<int32_t>);

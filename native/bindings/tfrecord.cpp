@@ -131,7 +131,7 @@ nb::object encode(nb::list columns, size_t rows, nb::handle note) {
 }  // namespace
 
 NB_MODULE(tfrecord, module) {
-  translate_damage();
+  start_module();
   translate_misfit(module);
   bind_reading(module);
   module.def("encode", encode);

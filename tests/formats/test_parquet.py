@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 from file_tools import parquet, parts, skipped, table_of, write
 
+from feedline._native import memory
 from feedline.core.errors import DataError, SchemaError
 from feedline.core.sizes import BLOCK_SIZE, MIB
 from feedline.formats.parquet import ParquetEncoder, ParquetSource
@@ -138,11 +139,11 @@ def test_a_giant_row_group_streams_in_flat_memory(tmp_path):
     table = {name: np.arange(6_000_000) for name in "ab"}
     writing = {"row_group_size": 10**7, "compression": None, "use_dictionary": False}
     source, total = source_of(tmp_path, table, writing=writing), 0
-    before = pa.total_allocated_bytes()
+    before = pa.total_allocated_bytes() + memory.in_use()
     (split,) = source.splits()
     for part in source.read(split):
         total += pc.sum(part["b"]).as_py()
-        assert pa.total_allocated_bytes() - before < 3 * BLOCK_SIZE
+        assert pa.total_allocated_bytes() + memory.in_use() - before < 3 * BLOCK_SIZE
     assert total == table["b"].sum()
 
 

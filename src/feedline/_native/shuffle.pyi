@@ -7,6 +7,9 @@ def permute(places: NDArray[np.uint32], seed: int, /) -> None:
 def deal(chosen: NDArray[np.uint32], places: NDArray[np.uint32], buckets: int, seed: int, /) -> list[int]:
     """Fill in each row's random bucket and its place once rows are sorted by bucket; return the buckets' edges."""
 
+def strip_widths(widths: NDArray[np.uint64], /) -> list[int]:
+    """The bytes per row of each strip that holds columns of these widths in a slab."""
+
 def distribute(
     origins: NDArray[np.uint64],
     sources: NDArray[np.uint64],
@@ -16,7 +19,7 @@ def distribute(
     places: NDArray[np.uint32],
     /,
 ) -> None:
-    """Like `scatter`, with place zero of each column at `origins[column, bucket]`."""
+    """Copy columns into strips. Place zero of each is at `origins[strip, bucket]`, a multiple of 16."""
 
 def scatter(
     targets: NDArray[np.uint64],
@@ -25,9 +28,10 @@ def scatter(
     widths: NDArray[np.uint64],
     places: NDArray[np.uint32],
     random: bool,
+    in_strips: bool,
     /,
 ) -> None:
-    """Copy runs of rows to their places. `targets[column]` and `sources[run, column]` are trusted addresses."""
+    """Copy runs of rows to their places. `targets[column]` and `sources[run, column or strip]` are trusted."""
 
 def scatter_lists(
     offsets: int,

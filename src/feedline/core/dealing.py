@@ -7,7 +7,7 @@ and permutes them. Together they give a uniform permutation of the window.
 from __future__ import annotations
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -19,14 +19,15 @@ from numpy.typing import NDArray
 from feedline._native import shuffle as native
 from feedline.core import mixing
 from feedline.core.block import Block, Columns, Items, join_blocks
+from feedline.core.buffers import allocate
 
 
 @dataclass(eq=False)
 class Dealt(Block):
     """A piece's rows, sorted by slab.
 
-    Each slab's flat columns lie end to end in a buffer of its own, keyed by its first row and its end. A window thus
-    gives its memory back slab by slab, for the next window to be read into.
+    Each slab's flat columns lie in a buffer of its own, as strips (native/strips.hpp), keyed by its first row and its
+    end. A window thus gives its memory back slab by slab, for the next window to be read into.
     """
 
     rows: int
@@ -51,13 +52,8 @@ class Dealt(Block):
         return Dealt(rows, self.size * rows // self.rows, self.schema, self.numbers, self.widths, slabs, others)
 
     def table(self) -> pa.Table:
-        tables, types = [], self.schema.types
-        for (start, stop), values in self.slabs.items():
-            offsets = _offsets(np.array([stop - start], np.uint64), self.widths)[0].tolist()
-            arrays = {number: array[start:stop] for number, array in self.others.items()}
-            arrays |= {n: mixing.wrap(types[n], stop - start, values[at:]) for n, at in zip(self.numbers, offsets)}
-            tables.append(mixing.assemble(arrays, self.schema))
-        return pa.concat_tables(tables)
+        moved = _move_slabs(self, self.slabs.items(), np.arange(self.rows, dtype=np.uint32))
+        return mixing.assemble(moved | self.others, self.schema)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         """Read-only buffers stay in shared memory when they arrive."""
@@ -79,10 +75,11 @@ def deal(block: Block, slabs: int, seed: int) -> tuple[Block, list[int]]:
         return mixing.choose(block, mixing.inverse(places)), edges
     chunks = mixing.chunks_of(block)
     flat, bounds = mixing.find_flat(chunks), np.array(edges, np.uint64)
-    offsets = _offsets(np.diff(bounds), flat.widths)
-    buffers = [pa.allocate_buffer(size) for size in offsets[:, -1].tolist()]
+    strips = _strips(flat.widths)
+    offsets = _offsets(np.diff(bounds), strips)
+    buffers = [allocate(size) for size in offsets[:, -1].tolist()]
     starts = np.array([buffer.address for buffer in buffers], np.uint64)[:, None] + offsets[:, :-1]
-    origins = np.ascontiguousarray((starts - bounds[:-1, None] * flat.widths).T)
+    origins = np.ascontiguousarray((starts - bounds[:-1, None] * strips).T)
     native.distribute(origins, flat.addresses, flat.lengths, flat.widths, chosen, places)
     filled = {span: buffer for span, buffer in zip(pairwise(edges), buffers) if span[0] < span[1]}
     others = mixing.move_others(mixing.other_columns(chunks, flat), places)
@@ -95,12 +92,24 @@ def merge(parts: Sequence[Block], seed: int) -> Block:
     dealt = [part for part in parts if isinstance(part, Dealt)]
     if len(dealt) < len(parts) or not all(_alike(part, dealt[0]) for part in dealt):
         return mixing.reorder(join_blocks(parts), mixing.inverse(places), random=True)
-    first, lengths = dealt[0], np.array([part.rows for part in dealt], np.uint64)
-    starts = np.array([part.slabs[0, part.rows].address for part in dealt], np.uint64)
-    flat = mixing.Flat(first.numbers, first.widths, starts[:, None] + _offsets(lengths, first.widths)[:, :-1], lengths)
+    first = dealt[0]
     others = {number: [part.others[number] for part in dealt] for number in first.others}
-    moved = mixing.move_flat(flat, first.schema.types, places, random=True) | mixing.move_others(others, places)
+    moved = _move_slabs(first, (slab for part in dealt for slab in part.slabs.items()), places)
+    moved |= mixing.move_others(others, places)
     return Columns(mixing.assemble(moved, first.schema), fresh=True, nbytes=sum(part.nbytes for part in parts))
+
+
+def _move_slabs(
+    like: Dealt, slabs: Iterable[tuple[tuple[int, int], pa.Buffer]], places: mixing.Places
+) -> dict[int, pa.Array]:
+    lengths, starts = np.array([(stop - start, values.address) for (start, stop), values in slabs], np.uint64).T.copy()
+    addresses = starts[:, None] + _offsets(lengths, _strips(like.widths))[:, :-1]
+    flat = mixing.Flat(like.numbers, like.widths, addresses, lengths, in_strips=True)
+    return mixing.move_flat(flat, like.schema.types, places, random=True)
+
+
+def _strips(widths: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    return np.array(native.strip_widths(widths), np.uint64)
 
 
 def _alike(part: Dealt, other: Dealt) -> bool:
@@ -108,7 +117,7 @@ def _alike(part: Dealt, other: Dealt) -> bool:
 
 
 def _offsets(rows: NDArray[np.uint64], widths: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """For buffers of these row counts, where each column starts, at a multiple of eight, and then the end."""
+    """For buffers of these row counts, where each strip starts, at a multiple of a cache line, and then the end."""
     offsets = np.zeros((len(rows), len(widths) + 1), np.uint64)
-    np.cumsum((rows[:, None] * widths + np.uint64(7)) & ~np.uint64(7), axis=1, out=offsets[:, 1:])
+    np.cumsum((rows[:, None] * widths + np.uint64(63)) & ~np.uint64(63), axis=1, out=offsets[:, 1:])
     return offsets

@@ -70,6 +70,12 @@ class Flow:
             if not self._lookahead or len(pending) > 1:
                 yield self._finish(pending.popleft())
 
+    def allow(self, spare_bytes: float) -> None:
+        """From now on, run only so far ahead beyond what keeps the workers busy."""
+        busy = (self.executor.workers + 1) * self._latest_size
+        for feeder in self._feeders:
+            feeder.allow(int(min(busy + spare_bytes, self._max_bytes)))
+
     def close(self) -> None:
         with self._lock:
             if self._closed:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from feedline._native import shuffle as native
 from feedline.core.block import Block, Columns, Items
-from feedline.core.buffers import allocate_together
+from feedline.core.buffers import allocate, allocate_together
 
 Places = NDArray[np.uint32]
 
@@ -21,12 +21,16 @@ _SMALL_CHUNK = 32 * 1024  # bytes that Arrow copies in the time that Python take
 
 @dataclass(frozen=True)
 class Flat:
-    """The columns that are plain runs of equal-sized values in every chunk of a table, and where they lie."""
+    """The columns that are plain runs of equal-sized values in every chunk of a table, and where they lie.
+
+    `addresses` has a row for each chunk. `in_strips` says that its entries are a slab's strips, not the columns.
+    """
 
     numbers: list[int]
     widths: NDArray[np.uint64]
     addresses: NDArray[np.uint64]
     lengths: NDArray[np.uint64]
+    in_strips: bool = False
 
 
 def chunks_of(block: Block) -> list[pa.RecordBatch]:
@@ -48,9 +52,9 @@ def move_flat(flat: Flat, types: Sequence[pa.DataType], places: Places, random: 
     """The flat columns by number, with each row moved to its place."""
     sizes = [width * len(places) for width in flat.widths.tolist()]
     # Batches come from a random move. A user who keeps one of their columns must not keep the others.
-    targets = list(map(pa.allocate_buffer, sizes)) if random else allocate_together(sizes)
+    targets = list(map(allocate, sizes)) if random else allocate_together(sizes)
     addresses = np.array([target.address for target in targets], np.uint64)
-    native.scatter(addresses, flat.addresses, flat.lengths, flat.widths, places, random)
+    native.scatter(addresses, flat.addresses, flat.lengths, flat.widths, places, random, flat.in_strips)
     return {number: wrap(types[number], len(places), target) for number, target in zip(flat.numbers, targets)}
 
 
@@ -119,7 +123,7 @@ def _move_ragged(chunks: Sequence[pa.Array], places: Places) -> pa.Array | None:
         width, total = spot[0], total + int(edges[-1] - edges[0])
     if total > np.iinfo(offset_type).max:
         return None
-    offsets, values = pa.allocate_buffer((len(places) + 1) * offset_type.itemsize), pa.allocate_buffer(total * width)
+    offsets, values = allocate((len(places) + 1) * offset_type.itemsize), allocate(total * width)
     scatter = native.scatter_lists if offset_type.itemsize == 4 else native.scatter_large_lists
     lengths = np.array([len(chunk) for chunk in chunks], np.uint64)
     scatter(offsets.address, values.address, np.array(sources, np.uint64), lengths, width, places)

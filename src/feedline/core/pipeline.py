@@ -162,13 +162,13 @@ class Run:
         catalog, windows = self._opened()
         steps, own = self.pipeline.steps(), pools.for_own_work(self._options)
         ahead = min(0.45 * self._spare_memory(), 1.1 * windows.size if windows else float("inf"))
-        reading = self._reading(catalog.source, ahead)
+        reading = self._reading(catalog.source, self._spare_memory() / 10 if steps.before_shuffle else ahead)
         if windows is None:
             return in_stored_order(catalog, request, reading, self.stats)
         functions = None
         if steps.before_shuffle:
             flows = [(step, self._step_flow(step)) for step in steps.before_shuffle]
-            functions = partial(self._through, flows), self._flow(DealJob.name, DealJob, own, self._spare_memory() / 20)
+            functions = partial(self._through, flows), self._flow(DealJob.name, DealJob, own, 0.8 * ahead)
         merging = self._flow(MergeJob.name, MergeJob, own, self._spare_memory() / 10)
         return windows.parcels(request, self.stats, reading, merging, functions)
 

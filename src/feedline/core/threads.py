@@ -112,6 +112,11 @@ class Ahead(Generic[T]):
     def narrow(self, max_items: int) -> None:
         self._max_items = max_items
 
+    def allow(self, max_bytes: int) -> None:
+        with self._changed:
+            self._max_bytes = max_bytes
+            self._changed.notify_all()
+
     def __iter__(self) -> Iterator[T]:
         return self
 

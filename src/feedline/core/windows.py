@@ -66,12 +66,14 @@ class Windows:
         mark, windows = self._choose(request)
         pieces = self._read(request, windows, reading, stats, deal=functions is None)
         if functions is None:
+            dealing = reading
             dealt: Iterable[Dealt] = ((group[0], blocks[0], edges) for group, blocks, edges in pieces if blocks)
         else:
             steps, dealing = functions
             parcels = (parcel for group, blocks, _ in pieces for parcel in _lined_up(blocks, group))
             dealt = self._deal(request, steps(parcels), dealing)
-        for slab_mark, outcome in merging.map(self._merges(request, mark, dealt), merging.executor.workers + 1):
+        merges = self._merges(request, mark, dealt, dealing)
+        for slab_mark, outcome in merging.map(merges, merging.executor.workers + 1):
             yield Parcel(outcome.blocks[0], slab_mark[2], slab_mark)
 
     def _choose(self, request: Request) -> tuple[Mark, Iterator[tuple[int, float, list[Piece], Portion]]]:
@@ -143,14 +145,18 @@ class Windows:
                     size = self._fitting(size + parcel.block.nbytes)
                 yield Task(group[0], blocks, self._dealing(request, group), size)
 
-        return ((window, outcome.blocks[0], outcome.note) for window, outcome in flow.map(tasks()))
+        outcomes = flow.map(tasks(), _MAX_PIECES_AHEAD)
+        return ((window, outcome.blocks[0], outcome.note) for window, outcome in outcomes)
 
-    def _merges(self, request: Request, mark: Mark, dealt: Iterable[Dealt]) -> Iterator[Task[Mark]]:
+    def _merges(self, request: Request, mark: Mark, dealt: Iterable[Dealt], dealing: Flow) -> Iterator[Task[Mark]]:
+        """The next window is dealt into the room that this one's merged slabs leave."""
         offset = mark[2]
         for window, members in itertools.groupby(dealt, lambda piece: piece[0]):
-            slabs = self._slabs(members)
+            slabs, held = self._slabs(members, dealing)
             for slab in sorted(slabs):
                 parts = slabs.pop(slab)  # so that each slab's memory is free once it is merged
+                held -= (size := sum(part.nbytes for part in parts))
+                dealing.allow(max(self.size - held, 0))
                 if (window, slab) < mark[:2]:
                     continue
                 if request.stop is not None and offset >= request.stop:
@@ -158,18 +164,19 @@ class Windows:
                 rows = sum(part.rows for part in parts)
                 if offset + rows > request.start:
                     seed = derive("merge", self._shuffle.seed, request.epoch, window, slab)
-                    yield Task((window, slab, offset), parts, seed, sum(part.nbytes for part in parts))
+                    yield Task((window, slab, offset), parts, seed, size)
                 offset += rows
 
-    def _slabs(self, pieces: Iterable[Dealt]) -> dict[int, list[Block]]:
+    def _slabs(self, pieces: Iterable[Dealt], dealing: Flow) -> tuple[dict[int, list[Block]], int]:
         slabs: dict[int, list[Block]] = {}
         size = 0
         for _, block, edges in pieces:
             size = self._fitting(size + block.nbytes)
+            dealing.allow(max(self.size - size, 0))
             for slab, (start, stop) in enumerate(itertools.pairwise(edges)):
                 if start < stop:
                     slabs.setdefault(slab, []).append(block.slice(start, stop))
-        return slabs
+        return slabs, size
 
     def _fitting(self, size: int) -> int:
         if size > self._memory:

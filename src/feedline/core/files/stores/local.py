@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from feedline.core.buffers import allocate
 from feedline.core.files.stores.base import Entry, RefusedError, Store
 
 
@@ -31,9 +32,10 @@ class LocalStore(Store):
         return found
 
     def fetch(self, entry: Entry, start: int, stop: int) -> pa.Buffer:
-        with pa.OSFile(os.fsencode(entry.path)) as file:
+        data = allocate(stop - start)
+        with open(entry.path, "rb") as file:
             file.seek(start)
-            return file.read_buffer(stop - start)
+            return data[: file.readinto(data)]
 
     def filesystem(self) -> Any:
         from pyarrow.fs import LocalFileSystem

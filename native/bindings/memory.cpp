@@ -1,0 +1,32 @@
+#include <pthread.h>
+
+#include "pool.hpp"
+#include "python.hpp"
+
+using namespace feedline;
+
+static Pool& pool = *new Pool;  // never destroyed: daemon threads may hold blocks at exit
+
+struct Memory {
+  Buffer bytes;
+  explicit Memory(size_t size) {
+    bytes.reserve(std::max<size_t>(size, 1));
+    bytes.extend(size);
+  }
+};
+
+static int lend(PyObject* self, Py_buffer* view, int flags) {
+  const Buffer& bytes = nb::inst_ptr<Memory>(self)->bytes;
+  return PyBuffer_FillInfo(view, self, bytes.data(), static_cast<Py_ssize_t>(bytes.size()), 0, flags);
+}
+
+NB_MODULE(memory, module) {
+  nb::set_leak_warnings(false);
+  resize_memory = [](void* old, size_t old_size, size_t size) { return pool.resize(old, old_size, size); };
+  pthread_atfork([] { pool.mutex.lock(); }, [] { pool.mutex.unlock(); }, [] { pool.mutex.unlock(); });
+  static PyType_Slot slots[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(lend)}, {0, nullptr}};
+  nb::class_<Memory>(module, "Memory", nb::type_slots(slots)).def(nb::init<size_t>());
+  module.attr("resize") = nb::capsule(&resize_memory);
+  module.def("in_use", [] { return pool.in_use(); });
+  module.def("mapped", [] { return pool.mapped(); });
+}
