@@ -74,10 +74,11 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=Path(__file__).parent / "data")
     parser.add_argument("--scale", type=float, default=1.0)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--cold", action="store_true", help="start each trial on memory that has long been free")
     options = parser.parse_intermixed_args()
     if unknown := set(options.names) - set(COMPARISONS):
         parser.error(f"no comparison is named {', '.join(unknown)}")
-    os.environ.update(OFFLINE)
+    os.environ.update(OFFLINE, BENCH_COLD="yes" if options.cold else "")
     options.data.mkdir(parents=True, exist_ok=True)
     for name in options.names or COMPARISONS:
         comparison, folder = COMPARISONS[name], options.data

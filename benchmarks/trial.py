@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import json
+import os
 import resource
+import subprocess
 import sys
 import time
 import warnings
@@ -19,11 +22,25 @@ import psutil
 PEER_SECONDS = 15
 
 
+def settle() -> None:
+    """Gives every contender the same start.
+
+    Imports leave a full collection pending. And some hypervisors take back memory that has been free for two seconds,
+    which makes its next use many times slower, so that a result would depend on the trial before it.
+    """
+    gc.collect()
+    if os.environ.get("BENCH_COLD"):
+        time.sleep(5)
+    else:
+        subprocess.run([sys.executable, "-c", "import numpy; numpy.ones(1 << 30, 'u1')"], check=True)
+
+
 def measure(contender: str, folder: Path, batch: int) -> dict[str, Any]:
     """A slow file reader is stopped early, and its rate is that of the part it read."""
     module, name = contender.split(".")
     epoch = getattr(importlib.import_module(f"benchmarks.{module}"), name)(folder, batch)
     may_stop = module == "peers" and folder.name != "users"
+    settle()
     resident, rows, first, answers = psutil.Process().memory_info().rss, 0, None, []
     started = time.perf_counter()
     for tensors in epoch():
