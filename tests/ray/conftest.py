@@ -20,15 +20,16 @@ def cluster():
         patch.delenv("RAY_ADDRESS", raising=False)
         patch.setattr(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False)
         node = {"num_cpus": 1, "num_gpus": 1, "node_ip_address": "127.0.0.1"}
-        quick_to_notice_loss = {
+        # Quicker than the default, but slower than Ray is to use up the retries of a task on a lost actor.
+        noticing_loss = {
             "health_check_initial_delay_ms": 0,
-            "health_check_period_ms": 500,
-            "health_check_failure_threshold": 3,
-            "fetch_fail_timeout_milliseconds": 20_000,
+            "health_check_period_ms": 2000,
+            "health_check_failure_threshold": 5,
+            "fetch_fail_timeout_milliseconds": 60_000,
         }
         cluster = Cluster()
         try:
-            cluster.add_node(**node, include_dashboard=False, no_monitor=True, _system_config=quick_to_notice_loss)
+            cluster.add_node(**node, include_dashboard=False, no_monitor=True, _system_config=noticing_loss)
             cluster.add_node(**node)
             ray.init(address=cluster.address, _node_ip_address="127.0.0.1", log_to_driver=False)
             yield cluster

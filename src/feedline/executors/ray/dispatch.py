@@ -24,6 +24,7 @@ from feedline.executors.ray.blocks import remote_blocks
 PATIENCE_SECONDS = 20.0
 _GRACE_SECONDS = 1.0
 _TICK_SECONDS = 0.25
+_MAX_OUTAGES = 2
 _TASKS_PER_ACTOR = 2  # one waits at the actor, so that it does not idle for a round trip
 
 
@@ -33,6 +34,7 @@ class Task:
     lane: int | None
     roots: frozenset[Any]
     future: Future[Outcome] = field(default_factory=Future)
+    outages: int = 0
 
 
 @dataclass(eq=False)
@@ -147,9 +149,20 @@ class Dispatcher:
         handle = worker.RESIDENT.options(num_gpus=self._num_gpus).remote()
         actor = _Actor(handle, handle.run.options(num_returns=2))
         self._actors.append(actor)
-        started = handle.start.options(max_task_retries=0).remote().future()
-        started.add_done_callback(lambda _: self.post(setattr, actor, "started", True))
+        self._await_start(actor, retries=0)
         return actor
+
+    def _await_start(self, actor: _Actor, retries: int) -> None:
+        actor.started = False
+        started = actor.handle.start.options(max_task_retries=retries).remote().future()
+        started.add_done_callback(lambda _: self.post(setattr, actor, "started", True))
+
+    def _outlast(self, task: Task, actor: _Actor) -> None:
+        """Ray uses up a task's retries on an unreachable actor well before it declares that actor's node lost."""
+        task.outages += 1
+        (self._waiting if task.lane is None else actor.waiting).appendleft(task)
+        if actor.started:
+            self._await_start(actor, retries=-1)
 
     def _actor_for(self, lane: int) -> _Actor:
         if lane not in self._lanes:
@@ -161,7 +174,7 @@ class Dispatcher:
 
     def _dispatch(self) -> None:
         for actor in self._actors:
-            while actor.waiting and actor.running < _TASKS_PER_ACTOR:
+            while actor.waiting and actor.started and actor.running < _TASKS_PER_ACTOR:
                 self._start(actor.waiting, actor)
         while self._waiting and self._resident:
             actor = min(self._actors, key=lambda actor: (not actor.started, actor.running))
@@ -197,8 +210,11 @@ class Dispatcher:
         self._progressed = time.monotonic()
         if task.future.done():
             return
+        error = done.exception()
+        if running.actor and isinstance(error, ray.exceptions.ActorUnavailableError) and task.outages < _MAX_OUTAGES:
+            return self._outlast(task, running.actor)
         try:
-            if error := done.exception():
+            if error:
                 raise errors.lost(self._name, error, self._error)
             if isinstance(receipt := done.result(), Failure):
                 raise receipt.error()

@@ -16,7 +16,7 @@ def failure(error: BaseException) -> Failure:
 def lost(name: str, cause: BaseException, kind: type[FeedlineError] = FeedlineError) -> FeedlineError:
     """For work that Ray gave up on."""
     error = kind(
-        f"{name} could not be completed on Ray, which tries a lost task {RETRIES} more times: {type(cause).__name__}. "
+        f"{name} could not be completed on Ray, even when tried again: {type(cause).__name__}. "
         "If its workers run out of memory, lower workers= or batch_size=. Every node needs Feedline installed."
     )
     error.__cause__ = cause
