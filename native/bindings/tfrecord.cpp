@@ -1,5 +1,6 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <deque>
@@ -76,6 +77,7 @@ void bind_reading(nb::module_& module) {
   module.def("frame", [](nb::handle data, bool final, const Options& options) {
     return unlocked(data, [&](Span span) { return frame(span, final, options); });
   });
+  module.def("skim", skim, nb::call_guard<nb::gil_scoped_release>());
   module.def("first_note", [](nb::handle data, const Options& options) {
     Bytes bytes(data);
     Span note = first_note(span_of(bytes), options);

@@ -1,6 +1,10 @@
 // Where records start and end. Each is: length (8 bytes), its checksum (4), payload, its checksum (4).
 #pragma once
 
+#include <unistd.h>
+
+#include <tuple>
+
 #include "tfrecord/crc32c.hpp"
 
 namespace feedline::tfrecord {
@@ -116,6 +120,24 @@ inline std::pair<size_t, size_t> frame(Span data, bool final, const Options& opt
   size_t count = 0;
   while (records.next()) ++count;
   return {records.consumed(), count};
+}
+
+// `frame` for part of an open file, reading only headers. It gives up, and says so, on small records, where reading
+// everything is faster, and on anything that `frame` would have to report or skip.
+inline std::tuple<uint64_t, size_t, bool> skim(int descriptor, uint64_t start, uint64_t stop, const Options& options) {
+  constexpr size_t kSmallRecord = 2048, kTrialRecords = 16;
+  uint64_t at = start;
+  for (size_t count = 0;; ++count) {
+    uint8_t header[kHeaderSize];
+    bool small = count >= kTrialRecords && at - start < count * kSmallRecord;
+    if (small || stop - at < kHeaderSize + kFooterSize ||
+        pread(descriptor, header, kHeaderSize, static_cast<off_t>(at)) != ssize_t{kHeaderSize} || !is_header(header) ||
+        load<uint64_t>(header) > options.max_record_size) {
+      return {at - start, count, false};
+    }
+    if (load<uint64_t>(header) > stop - at - kHeaderSize - kFooterSize) return {at - start, count, true};
+    at += kHeaderSize + load<uint64_t>(header) + kFooterSize;
+  }
 }
 
 }  // namespace feedline::tfrecord

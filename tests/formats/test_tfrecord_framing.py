@@ -128,3 +128,15 @@ def test_a_file_of_another_format_is_named_as_such(path):
     path.write_text("id,name\n1,someone\n")
     with pytest.raises(fl.DataError, match="no TFRecord header"):
         read(path)
+
+
+@pytest.mark.parametrize("split_size", [None, 1000, 30_000, 70_001])
+def test_large_records_among_small_ones_are_counted_from_their_headers(path, split_size):
+    rng = random.Random(0)
+    payloads = [INNER * rng.choice(sizes) for sizes in [(30, 60)] * 40 + [(0, 1)] * 90 + [(0, 1, 200)] * 30]
+    dataset = fl.read_tfrecord(save(path, payloads), raw=True, split_size=split_size)
+    assert dataset.count() == len(payloads)
+    assert [row["data"] for row in dataset.rows()] == payloads
+    path.write_bytes(path.read_bytes()[:-1])
+    with pytest.raises(fl.DataError, match="the file ends inside a record"):
+        fl.read_tfrecord(path, raw=True, split_size=split_size).count()

@@ -38,6 +38,9 @@ class FileSource(Source):
 
     format: ClassVar[str]
 
+    marked: ClassVar[bool] = False
+    """Whether a file's first few bytes tell this format."""
+
     companions: ClassVar[tuple[str, ...]] = ()
     """The endings of files that lie beside this format's own and hold no rows."""
 

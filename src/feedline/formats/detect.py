@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from feedline.core.errors import DataError
@@ -25,7 +26,7 @@ def detect(
     """The name of the first of `formats` that recognises the files. Pass listed files to list them only once."""
     files = list_files(paths, filesystem, storage_options)
     sample = _sample([file for file in files if file.size] or files)
-    heads = list(zip(sample, parallel_map(_head, sample, any(file.remote for file in sample))))
+    heads = list(zip(sample, parallel_map(partial(_head, formats), sample, any(file.remote for file in sample))))
     # A part without content, compressed or not, has a say only if all are like it.
     names = {
         file: next((name for name, source in formats.items() if source.recognises(file.name, head)), None)
@@ -60,8 +61,10 @@ def _sample(files: Sequence[File]) -> list[File]:
     return list(dict.fromkeys([*spread, *list(endings.values())[: 4 * _SAMPLE_FILES]]))
 
 
-def _head(file: File) -> bytes:
-    """The first bytes, and more of them where lines are long."""
+def _head(formats: Mapping[str, type[FileSource]], file: File) -> bytes:
+    """The first bytes: no more than are at hand if they hold a mark, and more where lines are long."""
+    if not file.codec and any(one.marked and one.recognises(file.name, file.head) for one in formats.values()):
+        return file.head
     head = b""
     for chunk in file.stream(_HEAD_SIZE, file.codec):
         head += chunk

@@ -36,6 +36,7 @@ class RecordioSource(RecordSource):
     """
 
     format = "recordio"
+    marked = True
     companions = (".idx", ".lst")
 
     def __init__(

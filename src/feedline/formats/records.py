@@ -59,6 +59,10 @@ class RecordSource(FileSource):
         """
         return None
 
+    def skim(self, file: File, start: int, stop: int) -> tuple[int, int, bool]:
+        """What `frame` would give for the first records of a range, found with less reading, and whether it is all."""
+        return 0, 0, False
+
     def damaged(self, file: File, damage: Damage, offset: int) -> DataError:
         """The error for damage found in bytes that lie at `offset`."""
         column = f", column {damage.column!r}" if damage.column else ""
@@ -175,12 +179,14 @@ class RecordSource(FileSource):
             return
         step, start = self.split_size or SPLIT_SIZE, known[-1][0] if known else self.first_record(file)
         for part in range(len(known), self._parts(file)):
-            stop, rows = min((part + 1) * step, file.size), 0
-            if start < stop:
+            stop = min((part + 1) * step, file.size)
+            length, rows, whole = self.skim(file, start, stop) if start < stop else (0, 0, False)
+            start += length
+            if start < stop and (not whole or stop == file.size):
                 found = self.boundary(file, stop) if stop < file.size else stop
                 data = self._read_ahead().scan(file, start, found or stop)
-                length, rows = self._frame(file, data, start, final=found is not None)
-                start += length
+                length, more = self._frame(file, data, start, final=found is not None)
+                start, rows = start + length, rows + more
             yield start, rows
 
     def _frame(self, file: File, data: memoryview, offset: int, final: bool) -> tuple[int, int]:

@@ -45,6 +45,7 @@ class AvroSource(RecordSource):
     """
 
     format = "avro"
+    marked = True
 
     def __init__(
         self,

@@ -36,6 +36,7 @@ class ParquetSource(FileSource):
     """
 
     format = "parquet"
+    marked = True
 
     def __init__(
         self, paths: Paths, *, filter: pc.Expression | Sequence[Any] | None = None, **options: Unpack[ReadOptions]

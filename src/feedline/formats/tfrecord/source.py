@@ -44,6 +44,7 @@ class TfrecordSource(RecordSource):
     """
 
     format = "tfrecord"
+    marked = True
 
     def __init__(
         self,
@@ -96,6 +97,14 @@ class TfrecordSource(RecordSource):
 
     def frame(self, file: File, data: memoryview, final: bool) -> tuple[int, int]:
         return native.frame(data, final, self._options())
+
+    def skim(self, file: File, start: int, stop: int) -> tuple[int, int, bool]:
+        if not file.remote:
+            with contextlib.suppress(OSError), open(file.entry.path, "rb", 0) as opened:  # a full read says why not
+                found = native.skim(opened.fileno(), start, stop, self._options())
+                file.check()
+                return found
+        return 0, 0, False
 
     def decode_records(self, file: File, data: memoryview, offset: int) -> Iterator[pa.Table | Skipped]:
         names = self.wanted().names

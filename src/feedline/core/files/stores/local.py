@@ -32,10 +32,14 @@ class LocalStore(Store):
         return found
 
     def fetch(self, entry: Entry, start: int, stop: int) -> pa.Buffer:
-        data = allocate(stop - start)
-        with open(entry.path, "rb") as file:
-            file.seek(start)
-            return data[: file.readinto(data)]
+        """Each system call gives up the GIL, which is slow to win back, and a file object makes twice as many."""
+        data, done, descriptor = allocate(stop - start), 0, os.open(entry.path, os.O_RDONLY)
+        try:
+            while done < len(data) and (count := os.preadv(descriptor, [memoryview(data)[done:]], start + done)):
+                done += count
+        finally:
+            os.close(descriptor)
+        return data[:done]
 
     def filesystem(self) -> Any:
         from pyarrow.fs import LocalFileSystem

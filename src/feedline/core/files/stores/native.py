@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.fs as pafs
 
+from feedline.core.buffers import allocate
 from feedline.core.files.stores.base import ChangedError, Entry, Store, per_process
 
 _SECOND = 10**9
@@ -38,8 +39,7 @@ class ArrowStore(Store):
 
     def fetch(self, entry: Entry, start: int, stop: int) -> pa.Buffer:
         with self._client().open_input_file(entry.path) as file:
-            file.seek(start)
-            return file.read_buffer(stop - start)
+            return _read(file, start, stop)
 
     def may_pass(self, error: Exception) -> bool:
         return isinstance(error, OSError) and super().may_pass(error) and not _REFUSAL.search(str(error))
@@ -52,7 +52,7 @@ class S3Store(ArrowStore):
         # An entry without a tag was listed anew, so an object that is already open may be an older one.
         opened = self._opened().get((self.prefix, entry.path, entry.tag, id(self._client())))
         file = self._open(entry) if opened is None else opened
-        return pa.py_buffer(file.read_at(stop - start, start))
+        return _read(file, start, stop)
 
     def check(self, entry: Entry) -> None:
         self._open(entry)
@@ -74,6 +74,12 @@ class S3Store(ArrowStore):
             opened.clear()
         opened[self.prefix, entry.path, tag, id(self._client())] = file
         return file
+
+
+def _read(file: pa.NativeFile, start: int, stop: int) -> pa.Buffer:
+    """Leaves the file's position alone, so that threads can share it."""
+    data = allocate(stop - start)
+    return data[: file.get_stream(start, stop - start).readinto(data)]
 
 
 def _entry(info: pafs.FileInfo) -> Entry:
