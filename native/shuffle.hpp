@@ -79,6 +79,27 @@ struct Ragged {
   size_t rows;
 };
 
+// Adds to each bucket's total the lengths of the rows that were dealt to it.
+template <class Offset>
+void measure_ragged(uint64_t* totals, const std::vector<Ragged<Offset>>& runs, const uint32_t* chosen) {
+  for (auto& run : runs)
+    for (size_t row = 0; row < run.rows; ++row) totals[*chosen++] += run.offsets[row + 1] - run.offsets[row];
+}
+
+// Appends each row to its bucket's offsets and values.
+template <class Offset>
+void distribute_ragged(std::vector<Offset*> offsets, const std::vector<uint8_t*>& values,
+                       const std::vector<Ragged<Offset>>& runs, const uint32_t* chosen, size_t width) {
+  for (Offset* first : offsets) *first = 0;
+  for (auto& run : runs) {
+    for (size_t row = 0; row < run.rows; ++row, ++chosen) {
+      Offset length = run.offsets[row + 1] - run.offsets[row], start = *offsets[*chosen];
+      *++offsets[*chosen] = start + length;
+      if (length) std::memcpy(values[*chosen] + start * width, run.values + run.offsets[row] * width, length * width);
+    }
+  }
+}
+
 template <class Offset>
 void scatter_ragged(Offset* offsets, uint8_t* values, const std::vector<Ragged<Offset>>& runs, const uint32_t* places,
                     size_t rows, size_t width) {

@@ -1,5 +1,6 @@
 #include "shuffle.hpp"
 
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
 #include "python.hpp"
@@ -105,15 +106,61 @@ static void scatter_columns(Vector targets, Matrix sources, Vector lengths, Vect
   publish_lines();
 }
 
+// One column of strings or lists, in runs. It holds addresses, which the caller keeps valid.
 template <class Offset>
-static void scatter_lists(uint64_t offsets, uint64_t values, Matrix sources, Vector lengths, size_t width, Places places) {
-  check_rows(lengths, sources, places, 2);
-  std::vector<Ragged<Offset>> runs;
-  for (size_t run = 0; run < lengths.size(); ++run)
-    runs.push_back({at<const Offset>(sources(run, 0)), at<const uint8_t>(sources(run, 1)), lengths(run)});
-  nb::gil_scoped_release unlocked;
-  scatter_ragged(at<Offset>(offsets), at<uint8_t>(values), runs, places.data(), places.size(), width);
-}
+class Lists {
+ public:
+  Lists(Matrix sources, Vector lengths, size_t width) : width_(width) {
+    if (sources.shape(0) != lengths.size() || sources.shape(1) != 2) throw nb::value_error("shapes disagree");
+    for (size_t run = 0; run < lengths.size(); rows_ += lengths(run++))
+      runs_.push_back({at<const Offset>(sources(run, 0)), at<const uint8_t>(sources(run, 1)), lengths(run)});
+  }
+
+  size_t total() const {
+    size_t values = 0;
+    for (auto& run : runs_) values += run.offsets[run.rows] - run.offsets[0];
+    return values;
+  }
+
+  std::vector<uint64_t> totals(Places chosen, size_t buckets) const {
+    std::vector<uint64_t> values(buckets);
+    measure_ragged(values.data(), runs_, each_row(chosen));
+    return values;
+  }
+
+  void distribute(const std::vector<std::pair<uint64_t, uint64_t>>& targets, Places chosen) const {
+    std::vector<Offset*> offsets;
+    std::vector<uint8_t*> values;
+    for (auto [first, second] : targets) offsets.push_back(at<Offset>(first)), values.push_back(at<uint8_t>(second));
+    const uint32_t* buckets = each_row(chosen);
+    nb::gil_scoped_release unlocked;
+    distribute_ragged(offsets, values, runs_, buckets, width_);
+  }
+
+  void scatter(uint64_t offsets, uint64_t values, Places places) const {
+    const uint32_t* place = each_row(places);
+    nb::gil_scoped_release unlocked;
+    scatter_ragged(at<Offset>(offsets), at<uint8_t>(values), runs_, place, rows_, width_);
+  }
+
+  static void bind(nb::module_& module, const char* name) {
+    nb::class_<Lists>(module, name)
+        .def(nb::init<Matrix, Vector, size_t>())
+        .def("total", &Lists::total)
+        .def("totals", &Lists::totals)
+        .def("distribute", &Lists::distribute)
+        .def("scatter", &Lists::scatter);
+  }
+
+ private:
+  const uint32_t* each_row(const Places& numbers) const {
+    if (numbers.size() != rows_) throw nb::value_error("shapes disagree");
+    return numbers.data();
+  }
+
+  std::vector<Ragged<Offset>> runs_;
+  size_t width_, rows_ = 0;
+};
 
 NB_MODULE(shuffle, module) {
   start_module();
@@ -122,6 +169,6 @@ NB_MODULE(shuffle, module) {
   module.def("strip_widths", strip_widths);
   module.def("distribute", distribute);
   module.def("scatter", scatter_columns);
-  module.def("scatter_lists", scatter_lists<int32_t>);
-  module.def("scatter_large_lists", scatter_lists<int64_t>);
+  Lists<int32_t>::bind(module, "Lists");
+  Lists<int64_t>::bind(module, "LargeLists");
 }

@@ -14,6 +14,8 @@ def table_of(rows, wide, narrow):
     for number in range(max(wide, narrow)):
         columns |= {f"w{number}": rng.integers(-(2**63), 2**63, rows)} if number < wide else {}
         columns |= {f"n{number}": rng.integers(0, 2**32, rows, np.uint32)} if number < narrow else {}
+    columns["lists"] = pa.array([[n] * (n % 4) for n in range(rows)], pa.large_list(pa.int16()))
+    columns["with nulls"] = [None if n % 5 == 3 else str(n) for n in range(rows)]
     for size in 1, 4, 8, 63, 64, 192:
         columns[f"bytes{size}"] = pa.FixedSizeListArray.from_arrays(rng.integers(0, 256, rows * size, np.uint8), size)
     return pa.table(columns)

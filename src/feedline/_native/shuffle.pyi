@@ -33,15 +33,19 @@ def scatter(
 ) -> None:
     """Copy runs of rows to their places. `targets[column]` and `sources[run, column or strip]` are trusted."""
 
-def scatter_lists(
-    offsets: int,
-    values: int,
-    sources: NDArray[np.uint64],
-    lengths: NDArray[np.uint64],
-    width: int,
-    places: NDArray[np.uint32],
-    /,
-) -> None:
-    """The same for one column of strings or lists. `sources[run]` holds the addresses of its offsets and values."""
+class Lists:
+    """One column of strings or lists. `sources[run]` holds the addresses of its offsets and values."""
 
-scatter_large_lists = scatter_lists
+    def __init__(self, sources: NDArray[np.uint64], lengths: NDArray[np.uint64], width: int, /) -> None: ...
+    def total(self) -> int:
+        """The values in all the rows."""
+
+    def totals(self, chosen: NDArray[np.uint32], buckets: int, /) -> list[int]:
+        """The values in each bucket's rows."""
+
+    def distribute(self, targets: list[list[int]], chosen: NDArray[np.uint32], /) -> None:
+        """Append the rows to their buckets. `targets[bucket]` holds the addresses of its offsets and values."""
+
+    def scatter(self, offsets: int, values: int, places: NDArray[np.uint32], /) -> None: ...
+
+LargeLists = Lists

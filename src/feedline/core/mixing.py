@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -31,6 +30,25 @@ class Flat:
     addresses: NDArray[np.uint64]
     lengths: NDArray[np.uint64]
     in_strips: bool = False
+
+
+class Ragged:
+    """Strings, bytes or lists of plain values, without nulls. `sources` locates each chunk's offsets and values."""
+
+    def __init__(
+        self, type_: pa.DataType, width: int, sources: NDArray[np.uint64], lengths: NDArray[np.uint64]
+    ) -> None:
+        self.type, self.width, self.offset_size = type_, width, _OFFSET_SIZES[type_.id]
+        self.lists = (native.Lists if self.offset_size == 4 else native.LargeLists)(sources, lengths, width)
+
+    def move(self, places: Places) -> pa.Array:
+        rows, total = len(places), self.lists.total()
+        offsets, values = allocate((rows + 1) * self.offset_size), allocate(total * self.width)
+        self.lists.scatter(offsets.address, values.address, places)
+        if not self.type.num_fields:
+            return pa.Array.from_buffers(self.type, rows, [None, offsets, values], 0)
+        child = wrap(self.type.value_type, total, values)
+        return pa.Array.from_buffers(self.type, rows, [None, offsets], 0, 0, [child])
 
 
 def chunks_of(block: Block) -> list[pa.RecordBatch]:
@@ -60,8 +78,8 @@ def move_flat(flat: Flat, types: Sequence[pa.DataType], places: Places, random: 
 
 def move_others(chunks: Mapping[int, Sequence[pa.Array]], places: Places) -> dict[int, pa.Array]:
     """The same for any columns, given as their chunks."""
-    moved = {number: _move_ragged(column, places) for number, column in chunks.items()}
-    if left := [number for number, array in moved.items() if array is None]:
+    moved = {number: ragged.move(places) for number, column in chunks.items() if (ragged := find_ragged(column))}
+    if left := chunks.keys() - moved.keys():
         order = pa.array(inverse(places))
         moved |= {number: _take(chunks[number], order) for number in left}
     return moved
@@ -107,29 +125,21 @@ def permutation(count: int, seed: int) -> Places:
     return places
 
 
-def _move_ragged(chunks: Sequence[pa.Array], places: Places) -> pa.Array | None:
-    """Strings, bytes and lists of plain values, without nulls, in one copy."""
+def find_ragged(chunks: Sequence[pa.Array]) -> Ragged | None:
     type_ = chunks[0].type
-    if type_.id not in _OFFSET_TYPES:
+    if type_.id not in _OFFSET_SIZES:
         return None
-    offset_type, is_list, sources, total = _OFFSET_TYPES[type_.id], bool(type_.num_fields), [], 0
+    sources = []
     for chunk in chunks:
         _, offsets, values, *_ = chunk.buffers()
-        spot = locate(chunk.values) if is_list else (1, values.address if values else 0)
+        spot = locate(chunk.values) if type_.num_fields else (1, values.address if values else 0)
         if chunk.null_count or spot is None:
             return None
-        edges = np.frombuffer(offsets, offset_type, len(chunk) + 1, chunk.offset * offset_type.itemsize)
-        sources.append((offsets.address + chunk.offset * offset_type.itemsize, spot[1]))
-        width, total = spot[0], total + int(edges[-1] - edges[0])
-    if total > np.iinfo(offset_type).max:
-        return None
-    offsets, values = allocate((len(places) + 1) * offset_type.itemsize), allocate(total * width)
-    scatter = native.scatter_lists if offset_type.itemsize == 4 else native.scatter_large_lists
+        width = spot[0]
+        sources.append((offsets.address + chunk.offset * _OFFSET_SIZES[type_.id], spot[1]))
     lengths = np.array([len(chunk) for chunk in chunks], np.uint64)
-    scatter(offsets.address, values.address, np.array(sources, np.uint64), lengths, width, places)
-    if is_list:
-        return pa.Array.from_buffers(type_, len(places), [None, offsets], 0, 0, [wrap(type_.value_type, total, values)])
-    return pa.Array.from_buffers(type_, len(places), [None, offsets, values], 0)
+    ragged = Ragged(type_, width, np.array(sources, np.uint64), lengths)
+    return ragged if ragged.lists.total() < 2 ** (8 * ragged.offset_size - 1) else None
 
 
 def inverse(places: NDArray[np.integer]) -> Places:
@@ -189,7 +199,7 @@ _PLAIN = frozenset(
         *(pa.float16(), pa.float32(), pa.float64(), pa.date32(), pa.timestamp("s"), pa.duration("s")),
     )
 )
-_OFFSET_TYPES: dict[int, np.dtype[Any]] = {
-    **{type_.id: np.dtype(np.int32) for type_ in (pa.string(), pa.binary(), pa.list_(pa.int8()))},
-    **{type_.id: np.dtype(np.int64) for type_ in (pa.large_string(), pa.large_binary(), pa.large_list(pa.int8()))},
+_OFFSET_SIZES = {
+    **{type_.id: 4 for type_ in (pa.string(), pa.binary(), pa.list_(pa.int8()))},
+    **{type_.id: 8 for type_ in (pa.large_string(), pa.large_binary(), pa.large_list(pa.int8()))},
 }

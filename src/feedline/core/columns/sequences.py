@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 from itertools import pairwise, takewhile
 from typing import Any
@@ -81,8 +82,15 @@ class Padded(Sequences):
                 used = _occupied(lengths, size)
                 start, stop = offsets[start], offsets[stop]
             padded = np.full(used.shape + values.shape[1:], self.filler, values.dtype)
-            padded[used] = values[start:stop]
+            _as_items(padded, used.ndim)[used] = _as_items(values[start:stop], 1)
             yield padded
+
+
+def _as_items(array: Array, axes: int) -> Array:
+    """A view with all but the first axes as one item, which NumPy copies under a mask many times faster."""
+    if array.ndim == axes or array.dtype.hasobject or not (size := math.prod(array.shape[axes:])):
+        return array
+    return array.reshape(*array.shape[:axes], size).view(f"V{size * array.itemsize}")[..., 0]
 
 
 def _occupied(lengths: Array, least_width: int | None) -> Array:
