@@ -38,11 +38,15 @@ inline void permute(uint32_t* places, uint32_t rows, uint64_t seed) {
   }
 }
 
-// Deals each row to a random bucket. Gives that, the row's place once sorted by bucket, and the buckets' edges.
-inline std::vector<uint32_t> deal(uint32_t* chosen, uint32_t* places, uint32_t rows, uint32_t buckets, uint64_t seed) {
+inline void deal(uint32_t* chosen, uint32_t rows, uint32_t buckets, uint64_t seed) {
   Random random(seed);
+  for (uint32_t row = 0; row < rows; ++row) chosen[row] = random.below(buckets);
+}
+
+// Gives each row's place after a stable sort by its bucket, and the buckets' edges.
+inline std::vector<uint32_t> sort_by_bucket(const uint32_t* chosen, uint32_t* places, uint32_t rows, uint32_t buckets) {
   std::vector<uint32_t> edges(buckets + size_t{1});
-  for (uint32_t row = 0; row < rows; ++row) ++edges[(chosen[row] = random.below(buckets)) + 1];
+  for (uint32_t row = 0; row < rows; ++row) ++edges.at(chosen[row] + size_t{1});
   for (uint32_t bucket = 0; bucket < buckets; ++bucket) edges[bucket + 1] += edges[bucket];
   std::vector<uint32_t> next(edges);
   for (uint32_t row = 0; row < rows; ++row) places[row] = next[chosen[row]]++;

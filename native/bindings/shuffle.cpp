@@ -12,14 +12,18 @@ using Places = nb::ndarray<uint32_t, nb::ndim<1>, nb::c_contig>;
 using Vector = nb::ndarray<const uint64_t, nb::ndim<1>, nb::c_contig>;
 using Matrix = nb::ndarray<const uint64_t, nb::ndim<2>, nb::c_contig>;
 
-// These two keep the GIL: they take less time than winning it back from a busy thread would.
+// These three keep the GIL: they take less time than winning it back from a busy thread would.
 static void permute_rows(Places places, uint64_t seed) {
   permute(places.data(), static_cast<uint32_t>(places.size()), seed);
 }
 
-static std::vector<uint32_t> deal_rows(Places chosen, Places places, uint32_t buckets, uint64_t seed) {
-  if (!buckets || chosen.size() != places.size()) throw nb::value_error("shapes disagree");
-  return deal(chosen.data(), places.data(), static_cast<uint32_t>(places.size()), buckets, seed);
+static void deal_rows(Places chosen, uint32_t buckets, uint64_t seed) {
+  deal(chosen.data(), static_cast<uint32_t>(chosen.size()), buckets, seed);
+}
+
+static std::vector<uint32_t> sort_rows(Places chosen, Places places, uint32_t buckets) {
+  if (chosen.size() != places.size()) throw nb::value_error("shapes disagree");
+  return sort_by_bucket(chosen.data(), places.data(), static_cast<uint32_t>(places.size()), buckets);
 }
 
 static void check_rows(const Vector& lengths, const Matrix& sources, const Places& places, size_t columns) {
@@ -166,6 +170,7 @@ NB_MODULE(shuffle, module) {
   start_module();
   module.def("permute", permute_rows);
   module.def("deal", deal_rows);
+  module.def("sort_by_bucket", sort_rows);
   module.def("strip_widths", strip_widths);
   module.def("distribute", distribute);
   module.def("scatter", scatter_columns);

@@ -18,7 +18,7 @@ def blocks():
     while True:
         yield {"id": np.arange(1000)}
         time.sleep(0.01)
-        if list(folder.glob("*/*.arrows")):
+        if list(folder.glob("*/*.rows")):
             print("spilling", flush=True)
 
 class Endless(fl.Source):
@@ -89,7 +89,7 @@ def test_closing_a_pass_stops_its_spill(tmp_path, small_buckets):
         def read(self, split):
             while True:
                 yield {"id": np.arange(1000)}
-                if list(tmp_path.glob("*/*.arrows")):
+                if list(tmp_path.glob("*/*.rows")):
                     loader.close()
 
     loader = fl.from_source(Endless()).shuffle(window="1KiB", full=True).with_options(spill_dir=tmp_path).batches(9)

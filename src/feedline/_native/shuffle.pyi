@@ -4,8 +4,11 @@ from numpy.typing import NDArray
 def permute(places: NDArray[np.uint32], seed: int, /) -> None:
     """Fill `places` with a uniform permutation."""
 
-def deal(chosen: NDArray[np.uint32], places: NDArray[np.uint32], buckets: int, seed: int, /) -> list[int]:
-    """Fill in each row's random bucket and its place once rows are sorted by bucket; return the buckets' edges."""
+def deal(chosen: NDArray[np.uint32], buckets: int, seed: int, /) -> None:
+    """Fill in each row's random bucket."""
+
+def sort_by_bucket(chosen: NDArray[np.uint32], places: NDArray[np.uint32], buckets: int, /) -> list[int]:
+    """Fill in each row's place once rows are sorted by bucket; return the buckets' edges."""
 
 def strip_widths(widths: NDArray[np.uint64], /) -> list[int]:
     """The bytes per row of each strip that holds columns of these widths in a slab."""

@@ -87,15 +87,19 @@ class Dealt(Block):
 
 def deal(block: Block, slabs: int, seed: int) -> tuple[Block, list[int]]:
     """The block's rows sorted by a random slab, and the edges between the slabs."""
-    chosen, places = np.empty((2, block.rows), np.uint32)
-    edges = native.deal(chosen, places, slabs, seed)
-    return sort_into_slabs(block, chosen, places, edges), edges
+    native.deal(chosen := np.empty(block.rows, np.uint32), slabs, seed)
+    return sort_into_slabs(block, chosen, slabs)
 
 
-def sort_into_slabs(block: Block, chosen: mixing.Places, places: mixing.Places, edges: list[int]) -> Block:
-    """Given each row's slab, and its place after a stable sort by slab."""
+def sort_into_slabs(block: Block, chosen: mixing.Places, slabs: int) -> tuple[Block, list[int]]:
+    """The same for slabs that are already chosen. Each keeps its rows in order."""
+    edges = native.sort_by_bucket(chosen, places := np.empty_like(chosen), slabs)
     if isinstance(block, Items) or not block.table().num_columns:
-        return mixing.choose(block, mixing.inverse(places))
+        return mixing.choose(block, mixing.inverse(places)), edges
+    return _pack(block, chosen, places, edges), edges
+
+
+def _pack(block: Block, chosen: mixing.Places, places: mixing.Places, edges: list[int]) -> Dealt:
     chunks, bounds = mixing.chunks_of(block), np.array(edges, np.uint64)
     flat, rows = mixing.find_flat(chunks), np.diff(bounds)
     others = mixing.other_columns(chunks, flat)

@@ -12,13 +12,14 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from feedline.core import columns, mixing, pools
+from feedline.core import columns, dealing, mixing, pools
 from feedline.core.block import Block, Columns, Items, join_blocks
 from feedline.core.errors import SchemaError
 from feedline.core.executor import Job, Work, executor_named
@@ -28,7 +29,7 @@ from feedline.core.progress import progress
 from feedline.core.recipe import Options, Recipe
 from feedline.core.sizes import BLOCK_SIZE
 from feedline.core.source import Source
-from feedline.core.spill_files import Extent, SpillFolder, write_tables
+from feedline.core.spill_files import Extent, SpillFolder, write_slabs, write_tables
 from feedline.core.spill_tables import decoded, row_sizes
 from feedline.core.stats import StageStats
 from feedline.core.steps import with_columns
@@ -57,6 +58,7 @@ class _Run:
     schema: pa.Schema | None
     path: str = ""
     offsets: NDArray[np.int64] | None = None
+    packing: dealing.Packing | None = None
     block: Block | None = None
 
 
@@ -75,15 +77,20 @@ class Bucket:
             if start < stop and run.block is not None:
                 yield run.block.slice(start, stop), stop - start, int(run.sizes[number])
             elif start < stop and run.offsets is not None:
-                yield Extent(run.path, *run.offsets[number : number + 2].tolist()), stop - start, int(run.sizes[number])
+                first, last = run.offsets[number : number + 2].tolist()
+                yield Extent(run.path, first, last, run.packing), stop - start, int(run.sizes[number])
 
     def parts(self) -> tuple[list[Block], list[Extent]]:
         return _apart([piece for piece, _, _ in self.pieces()])
 
 
-def gather(blocks: Sequence[Block], extents: Sequence[Extent]) -> Block:
-    """The rows of a bucket's parts."""
-    return join_blocks([*blocks, *(Columns(extent.read(), nbytes=extent.stop - extent.start) for extent in extents)])
+def gather(blocks: Sequence[Block], extents: Sequence[Extent], places: mixing.Places | None = None) -> Block:
+    """The rows of a bucket's parts, in order or each at its place."""
+    parts = [*(block.load() for block in blocks), *(extent.read() for extent in extents)]
+    if places is None and not all(isinstance(part, dealing.Dealt) for part in parts):
+        return join_blocks(parts)
+    rows = sum(part.rows for part in parts)
+    return dealing.place(parts, np.arange(rows, dtype=np.uint32) if places is None else places)
 
 
 class Spill:
@@ -205,21 +212,24 @@ class _SortJob(Job):
     def _sort(self, blocks: Sequence[Block], order: _Order) -> tuple[list[Block], _Run]:
         block = gather(blocks, order.extents)
         bits = self.choose(block, order.path, order.first_row)
-        bucket = ((bits >> np.uint64(32)) * np.uint64(order.buckets) >> np.uint64(32)).astype(np.uint8)
-        counts, by_bucket = np.bincount(bucket, minlength=order.buckets), np.argsort(bucket, kind="stable")
-        edges, schema = np.concatenate([[0], np.cumsum(counts)]), None
+        bucket = ((bits >> np.uint64(32)) * np.uint64(order.buckets) >> np.uint64(32)).astype(np.uint32)
         each: Any
         if isinstance(block, Items):
-            each, block = block.nbytes // block.rows, mixing.choose(block, by_bucket)
+            schema, each = None, block.nbytes // block.rows
+            block = block if order.folder is None else Columns(self._as_table(block))
         else:
-            schema, table = block.table().schema, decoded(block.table())
-            each, block = row_sizes(table), mixing.reorder(Columns(table), by_bucket, random=False)
-        sizes = counts * each if isinstance(each, int) else np.bincount(bucket, each, order.buckets).astype(np.int64)
+            schema, block = block.table().schema, Columns(decoded(block.table()))
+            each = row_sizes(block.table())
+        block, edges = dealing.sort_into_slabs(block, bucket, order.buckets)
+        sizes = np.diff(edges) * each if isinstance(each, int) else np.bincount(bucket, each, order.buckets)
+        run = _Run(np.array(edges), sizes.astype(np.int64), schema)
         if order.folder is None:
-            return [block], _Run(edges, sizes, schema)
-        table = self._as_table(block)
-        path, offsets = write_tables(order.folder, map(table.slice, edges[:-1].tolist(), counts.tolist()))
-        return [], _Run(edges, sizes, schema, path, np.array(offsets))
+            return [block], run
+        if isinstance(block, dealing.Dealt):
+            run, (path, offsets) = replace(run, packing=block.packing), write_slabs(order.folder, block, edges)
+        else:
+            path, offsets = write_tables(order.folder, (block.table()[start:stop] for start, stop in pairwise(edges)))
+        return [], replace(run, path=path, offsets=np.array(offsets))
 
     def _as_table(self, block: Block) -> pa.Table:
         try:

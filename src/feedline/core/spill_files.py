@@ -1,4 +1,4 @@
-"""Temporary folders that do not outlive their owner, and the Arrow files in them."""
+"""Temporary folders that do not outlive their owner, and the files of rows in them."""
 
 from __future__ import annotations
 
@@ -7,21 +7,30 @@ import fcntl
 import os
 import shutil
 import socket
+import struct
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from multiprocessing.util import Finalize
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
+from feedline.core.block import Block, Columns
+from feedline.core.buffers import read_range
+from feedline.core.dealing import Dealt, Packing, Slab
 from feedline.core.digest import digest
 from feedline.core.errors import FeedlineError
 from feedline.core.sizes import MIB
 
+T = TypeVar("T")
+
 _LOCK = "owner.lock"
+_SLAB_HEAD = struct.Struct("3Q")  # the rows, the bytes, and the number of starts that follow
 
 
 class SpillFolder:
@@ -55,16 +64,25 @@ class SpillFolder:
 
 @dataclass(frozen=True, slots=True)
 class Extent:
-    """Where one table lies in a file."""
+    """Where some rows lie in a file: an Arrow stream or, with a `packing`, a slab as `write_slabs` left it."""
 
     path: str
     start: int
     stop: int
+    packing: Packing | None = None
 
-    def read(self) -> pa.Table:
-        with _explained(os.path.dirname(self.path)), pa.OSFile(self.path) as file:
-            file.seek(self.start)
-            return pa.ipc.open_stream(file.read_buffer(self.stop - self.start)).read_all()
+    def read(self) -> Block:
+        with _explained(os.path.dirname(self.path)):
+            if len(data := read_range(self.path, self.start, self.stop)) < self.stop - self.start:
+                raise OSError("a file in it was cut short")
+        if self.packing is None:
+            return Columns(pa.ipc.open_stream(data).read_all(), nbytes=len(data))
+        rows, size, parts = _SLAB_HEAD.unpack_from(data)
+        at = _SLAB_HEAD.size + 8 * parts
+        slab = Slab(rows, data.slice(at, size), np.frombuffer(data, np.uint64, parts, _SLAB_HEAD.size))
+        others = pa.ipc.open_stream(data.slice(at + size)).read_next_batch() if at + size < len(data) else None
+        numbered = dict(zip(map(int, others.schema.names), others.columns)) if others else {}
+        return Dealt(rows, len(data), self.packing, {0: slab}, numbered)
 
     def mapped(self) -> pa.Table:
         """The table without reading it, so that a slice costs only its own rows."""
@@ -75,14 +93,36 @@ class Extent:
 
 def write_tables(folder: str, tables: Iterable[pa.Table]) -> tuple[str, list[int]]:
     """A new file with the tables end to end, and the offsets between them. A table with no rows takes no room."""
-    path, offsets = os.path.join(folder, f"{uuid.uuid4().hex}.arrows"), [0]
-    with _explained(folder), pa.output_stream(path, compression=None, buffer_size=MIB // 4) as file:
-        for table in tables:
-            if table.num_rows:
-                with pa.ipc.new_stream(file, table.schema) as writer:
-                    writer.write_table(table)
+    return _write(folder, tables, _write_table)
+
+
+def write_slabs(folder: str, dealt: Dealt, edges: list[int]) -> tuple[str, list[int]]:
+    """The same for slabs. Their buffers go as they are: Arrow's framing of each column costs more than its bytes."""
+
+    def write(file: pa.NativeFile, start: int | None) -> None:
+        if start is not None:
+            slab = dealt.slabs[start]
+            file.write(_SLAB_HEAD.pack(slab.rows, len(slab.values), len(slab.starts)) + slab.starts.tobytes())
+            file.write(slab.values)
+            if others := {str(number): array.slice(start, slab.rows) for number, array in dealt.others.items()}:
+                _write_table(file, pa.table(others))
+
+    return _write(folder, (start if start < stop else None for start, stop in pairwise(edges)), write)
+
+
+def _write(folder: str, parts: Iterable[T], write: Callable[[pa.NativeFile, T], None]) -> tuple[str, list[int]]:
+    path, offsets = os.path.join(folder, f"{uuid.uuid4().hex}.rows"), [0]
+    with _explained(folder), pa.output_stream(path, compression=None, buffer_size=MIB // 16) as file:
+        for part in parts:
+            write(file, part)
             offsets.append(file.tell())
     return path, offsets
+
+
+def _write_table(file: pa.NativeFile, table: pa.Table) -> None:
+    if table.num_rows:
+        with pa.ipc.new_stream(file, table.schema) as writer:
+            writer.write_table(table)
 
 
 @contextmanager

@@ -81,7 +81,8 @@ class _Dealt(Source):
             yield Skipped(self._skipped)
         bucket = self._buckets[split.key]
         order = mixing.permutation(bucket.rows, derive(self._seed, "order", *bucket.path))
-        block = mixing.reorder(gather(*bucket.parts()), order, random=True)
+        blocks, extents = bucket.parts()
+        block = gather(blocks, extents, mixing.inverse(order))
         if isinstance(block, Columns) and self._schema is not None:
             block = Columns(columns.conform(block.data, self._schema, "shuffle(full=True)"), True, block.nbytes)
         yield block

@@ -153,10 +153,10 @@ class _GroupJob(Job):
 
     def _group(self, blocks: Sequence[Block], extents: list[Extent]) -> tuple[list[Block], tuple[Extent, int, int]]:
         table = self.grouping.apply(gather(blocks, extents).table(), self.incoming)
-        path, offsets = write_tables(self.folder, [table])
+        path, (start, stop) = write_tables(self.folder, [table])
         sizes = row_sizes(table)
         size = sizes * len(table) if isinstance(sizes, int) else int(sizes.sum())
-        return [], (Extent(path, *offsets), len(table), max(size, 1))
+        return [], (Extent(path, start, stop), len(table), max(size, 1))
 
 
 def _refuse_frozen(recipe: Recipe, step: str) -> None:

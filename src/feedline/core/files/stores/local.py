@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from feedline.core.buffers import allocate
+from feedline.core.buffers import read_range
 from feedline.core.files.stores.base import Entry, RefusedError, Store
 
 
@@ -32,14 +32,7 @@ class LocalStore(Store):
         return found
 
     def fetch(self, entry: Entry, start: int, stop: int) -> pa.Buffer:
-        """Each system call gives up the GIL, which is slow to win back, and a file object makes twice as many."""
-        data, done, descriptor = allocate(stop - start), 0, os.open(entry.path, os.O_RDONLY)
-        try:
-            while done < len(data) and (count := os.preadv(descriptor, [memoryview(data)[done:]], start + done)):
-                done += count
-        finally:
-            os.close(descriptor)
-        return data[:done]
+        return read_range(entry.path, start, stop)
 
     def filesystem(self) -> Any:
         from pyarrow.fs import LocalFileSystem
