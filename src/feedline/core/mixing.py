@@ -125,6 +125,12 @@ def permutation(count: int, seed: int) -> Places:
     return places
 
 
+def stable_order(buckets: NDArray[np.uint32], count: int) -> Places:
+    """A stable `argsort` of numbers below `count`."""
+    native.sort_by_bucket(buckets, places := np.empty_like(buckets), count)
+    return inverse(places)
+
+
 def find_ragged(chunks: Sequence[pa.Array]) -> Ragged | None:
     type_ = chunks[0].type
     if type_.id not in _OFFSET_SIZES:

@@ -70,10 +70,10 @@ class Grouping:
                 self._check_static(table, field.name, mixing.take(single, group))
         return pa.Table.from_arrays(made, schema=schema)
 
-    def _order(self, table: pa.Table, group: Rows, groups: int) -> Rows:
+    def _order(self, table: pa.Table, group: Rows, groups: int) -> mixing.Places:
         """By key, then by `order_by`, then as they came."""
-        narrow = group.astype(np.min_scalar_type(groups))  # NumPy sorts up to 16 bits by radix
-        order = np.argsort(narrow, kind="stable")
+        narrow = group.astype(np.uint32)
+        order = mixing.stable_order(narrow, groups)
         if not self.order_by:
             return order
         by = pa.table({name: _sortable(table[name]) for name in self.order_by})
@@ -82,8 +82,8 @@ class Grouping:
             rising = pc.less_equal(values[:-1], values[1:]).to_numpy()
             if (rising | (np.diff(narrow[order]) != 0)).all():
                 return order
-        order = pc.sort_indices(by, [(name, "ascending") for name in self.order_by]).to_numpy().astype(np.int64)
-        return np.asarray(order[np.argsort(narrow[order], kind="stable")])
+        order = pc.sort_indices(by, [(name, "ascending") for name in self.order_by]).to_numpy().astype(np.uint32)
+        return np.asarray(order[mixing.stable_order(narrow[order], groups)])
 
     def _check_static(self, table: pa.Table, name: str, expected: pa.Table) -> None:
         same = same_values(table[name], expected[name])

@@ -91,6 +91,10 @@ def view(array: pa.Array, dtype: np.dtype[Any] | None = None) -> Array:
     return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
 
 
+def as_bytes(array: Array) -> Array:
+    return array.reshape(-1).view(np.uint8)
+
+
 def tensor_lists(array: pa.Array) -> pa.Array:
     """A tensor column as fixed-size lists of fixed-size lists."""
     shape, storage = array.type.shape, array.storage

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from feedline._native import layouts
 from feedline.core.columns import nesting
 from feedline.core.columns.forms import INT64, Cut, Elements, Lists, Output, as_lists
 from feedline.core.columns.nesting import Array
@@ -65,9 +66,21 @@ class Padded(Sequences):
         for level in nested.levels[: len(nested.levels) - len(inner)]:
             levels.append(nesting.spelled_out(level, count))
             count = int(levels[-1].sum())
-        batches = self._batches(values.reshape(count, *inner), levels, cut)
-        lengths = levels[0].reshape(cut.count, cut.size).copy()
+        values, lengths = values.reshape(count, *inner), levels[0].reshape(cut.count, cut.size).copy()
+        is_simple = len(levels) == 1 and not values.dtype.hasobject
+        batches = self._simple_batches(values, levels[0], cut) if is_simple else self._batches(values, levels, cut)
         return [cut.finish(self.outputs[""], batches), cut.finish(self.outputs["_length"], lengths)]
+
+    def _simple_batches(self, values: Array, lengths: Array, cut: Cut) -> Iterator[Array]:
+        """`_batches` for plain values and one axis to pad."""
+        inner, widths = values.shape[1:], lengths.reshape(cut.count, cut.size).max(axis=1, initial=self.limit or 0)
+        edges = nesting.offsets_of(lengths) * (math.prod(inner) * values.itemsize)
+        source = nesting.as_bytes(np.ascontiguousarray(values))
+        filler = nesting.as_bytes(np.full((widths.max(initial=0), *inner), self.filler, values.dtype))
+        for batch, width in enumerate(widths.tolist()):
+            padded = np.empty((cut.size, width, *inner), values.dtype)
+            layouts.pad(nesting.as_bytes(padded), source, edges[batch * cut.size :][: cut.size + 1], filler)
+            yield padded
 
     def _batches(self, values: Array, levels: list[Array], cut: Cut) -> Iterator[Array]:
         """Padded one batch at a time: a whole table at the length of its longest row might not fit in memory."""
@@ -82,15 +95,8 @@ class Padded(Sequences):
                 used = _occupied(lengths, size)
                 start, stop = offsets[start], offsets[stop]
             padded = np.full(used.shape + values.shape[1:], self.filler, values.dtype)
-            _as_items(padded, used.ndim)[used] = _as_items(values[start:stop], 1)
+            padded[used] = values[start:stop]
             yield padded
-
-
-def _as_items(array: Array, axes: int) -> Array:
-    """A view with all but the first axes as one item, which NumPy copies under a mask many times faster."""
-    if array.ndim == axes or array.dtype.hasobject or not (size := math.prod(array.shape[axes:])):
-        return array
-    return array.reshape(*array.shape[:axes], size).view(f"V{size * array.itemsize}")[..., 0]
 
 
 def _occupied(lengths: Array, least_width: int | None) -> Array:

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from feedline._native import layouts
+from feedline.core.buffers import allocate
 from feedline.core.columns import nesting
 from feedline.core.columns.casts import cast
 from feedline.core.columns.types import NUMBERS, dimensions, kind_of, numpy_dtype
 from feedline.core.errors import SchemaError
-
-_TILE_BYTES = 1 << 18
 
 
 def stack_columns(name: str, columns: Mapping[str, pa.ChunkedArray]) -> pa.Array:
@@ -70,11 +70,8 @@ def _numbers(array: pa.Array, dtype: np.dtype[Any]) -> nesting.Array:
 
 
 def _interleave(arrays: list[nesting.Array], rows: int, size: int) -> nesting.Array:
-    """Row-major values from columns. A tile at a time, so that the strided writes stay in the processor's cache."""
-    result = np.empty((rows, len(arrays), size), arrays[0].dtype)
-    step = max(_TILE_BYTES // (len(arrays) * size * result.itemsize), 1024)
-    for start in range(0, rows, step):
-        tile = result[start : start + step]
-        for index, array in enumerate(arrays):
-            tile[:, index] = array.reshape(rows, size)[start : start + step]
-    return result.reshape(-1)
+    """Row-major values from columns."""
+    width = size * arrays[0].itemsize
+    result = np.frombuffer(allocate(rows * len(arrays) * width), np.uint8)
+    layouts.interleave(result, list(map(nesting.as_bytes, arrays)), width)
+    return result.view(arrays[0].dtype)
