@@ -36,6 +36,10 @@ COMPARISONS = {
     "dataloader": Comparison(None, 512, ("inference.feedline_dataloader", "inference.bare_dataloader")),
     "resnet": Comparison(None, 16, ("inference.feedline_resnet", "inference.serial_resnet", "inference.ray_resnet")),
     "one-group": Comparison("one_group", 1024, ("ours.feedline",)),
+    "many-parts": Comparison("many_parts", 1024, ("ours.feedline",)),
+    "wide": Comparison("wide", 256, ("ours.feedline",)),
+    "huge-records": Comparison("huge_records", 1, ("ours.feedline",)),
+    "huge-lines": Comparison("huge_lines", 1, ("ours.feedline",)),
     "parquet-x10": Comparison("parquet", 1024, ("ours.feedline",), scale=10),
     "users-x10": Comparison("users", 64, ("ours.feedline_users",), scale=10),
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import shutil
 from collections.abc import Callable, Iterator
 from itertools import pairwise
@@ -119,8 +120,46 @@ def users(folder: Path, scale: float) -> None:
     pyarrow.csv.write_csv(pa.table({"userid": np.arange(count), "class": np.arange(count) % 3}), folder / "label.csv")
 
 
+def many_parts(folder: Path, scale: float) -> None:
+    table = _clicks(0, int(1e6 * scale))
+    for start in range(0, len(table), 100):
+        pq.write_table(table.slice(start, 100), folder / f"part-{start // 100:05}.parquet")
+
+
+def wide(folder: Path, scale: float) -> None:
+    values = np.random.default_rng(0).random((5000, int(20_000 * scale)), np.float32)
+    columns = {"id": np.arange(values.shape[1])} | {f"f{number}": column for number, column in enumerate(values)}
+    pq.write_table(pa.table(columns), folder / "wide.parquet", row_group_size=2000, use_dictionary=False)
+
+
+def huge_records(folder: Path, scale: float) -> None:
+    rows = ({"id": number, "data": bytes([number % 256]) * 10**8} for number in range(int(20 * scale)))
+    _write_examples(folder / "huge.tfrecord", rows)
+
+
+def huge_lines(folder: Path, scale: float) -> None:
+    with (folder / "huge.jsonl").open("w") as file:
+        file.writelines(
+            json.dumps({"id": number, "text": "word " * 2 * 10**7}) + "\n" for number in range(int(20 * scale))
+        )
+
+
 WRITERS: dict[str, Callable[[Path, float], None]] = {
-    write.__name__: write for write in (parquet, one_group, csv, tfrecord, tensors, avro, text, users)
+    write.__name__: write
+    for write in (
+        parquet,
+        csv,
+        tfrecord,
+        tensors,
+        avro,
+        text,
+        users,
+        one_group,
+        many_parts,
+        wide,
+        huge_records,
+        huge_lines,
+    )
 }
 
 
