@@ -16,13 +16,13 @@ namespace feedline {
 class Pool {
  public:
   void* resize(void* old, size_t old_size, size_t size) {
-    if (!holds(old_size) && !holds(size)) return resize_plainly(old, old_size, size);
+    if (!holds(old_size) && !holds(size)) return in_huge_pages(resize_plainly(old, old_size, size), size);
     auto* bytes = static_cast<uint8_t*>(old);
     if (holds(old_size) && holds(size) && extent(size) <= extent(old_size)) {
       if (size_t spare = extent(old_size) - extent(size)) give(bytes + extent(size), spare);
       return old;
     }
-    void* made = holds(size) ? take(extent(size)) : resize_plainly(nullptr, 0, size);
+    void* made = holds(size) ? take(extent(size)) : in_huge_pages(resize_plainly(nullptr, 0, size), size);
     if (size && !made) return nullptr;
     if (size && old_size) std::memcpy(made, old, std::min(size, old_size));
     if (holds(old_size)) give(bytes, extent(old_size));
@@ -49,6 +49,14 @@ class Pool {
   // The extra line keeps columns whose size is a power of two from sharing cache sets.
   static size_t extent(size_t size) { return (size + 2 * kLine - 1) / kLine * kLine; }
 
+  static void* in_huge_pages(void* memory, [[maybe_unused]] size_t size) {
+#ifdef MADV_HUGEPAGE
+    auto* page = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(memory) & ~uintptr_t{4095});
+    if (memory && size > kRegion / 2) madvise(page, size, MADV_HUGEPAGE);
+#endif
+    return memory;
+  }
+
   uint8_t* take(size_t size) {
     std::lock_guard held(mutex);
     auto best = by_size_.lower_bound({size, nullptr});
@@ -74,11 +82,8 @@ class Pool {
   uint8_t* map_region() {
     void* region = mmap(nullptr, kRegion, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (region == MAP_FAILED) return nullptr;
-#ifdef MADV_HUGEPAGE
-    madvise(region, kRegion, MADV_HUGEPAGE);
-#endif
     ++regions_;
-    return static_cast<uint8_t*>(region);
+    return static_cast<uint8_t*>(in_huge_pages(region, kRegion));
   }
 
   // One stays, or up to a third of them all.

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 from file_tools import parquet, parts, skipped, table_of, write
 
+import feedline as fl
 from feedline._native import memory
 from feedline.core.errors import DataError, SchemaError
 from feedline.core.sizes import BLOCK_SIZE, MIB
@@ -310,3 +311,11 @@ def test_int96_nanoseconds_are_never_dropped_inside_nested_columns(tmp_path, typ
         table_of(source_of(tmp_path, fine, writing=writing))
     assert table_of(ParquetSource(tmp_path, schema=fine.schema)) == fine
     assert table_of(source_of(tmp_path, late, writing=writing)) == late
+
+
+def test_many_short_footers_are_parsed_again_when_needed(tmp_path):
+    table = pa.table({"id": range(1200), "name": [f"n{number}" for number in range(1200)]})
+    for part in range(100):
+        pq.write_table(table.slice(12 * part, 12), tmp_path / f"part-{part}.parquet", row_group_size=1 + part % 5)
+    dataset = pickle.loads(pickle.dumps(fl.read_parquet(tmp_path, filter=pc.field("id") >= 30)))
+    assert sorted(dataset.shuffle(seed=0).rows(), key=lambda row: row["id"]) == table.slice(30).to_pylist()

@@ -27,7 +27,7 @@ def decoded_sizes(groups: Sequence[Group], schema: pa.Schema) -> list[int]:
     sampled = _sampled_widths(groups, stated, varying)
     sizes = []
     for (footer, group), columns in zip(groups, stated):
-        rows = footer.metadata.row_group(group).num_rows
+        rows = footer.rows[group]
         rest = sum(max(size, sampled.get(name, 0) * rows if shared else 0) for name, (size, shared) in columns.items())
         sizes.append(max(round(fixed * rows + rest), rows))
     return sizes

@@ -1,4 +1,4 @@
-"""Parquet footers: each read once, and shared by every choice of columns."""
+"""Parquet footers: each fetched once, and shared by every choice of columns."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
@@ -21,6 +22,7 @@ MAGIC = b"PAR1"
 _ENCRYPTED_MAGIC = b"PARE"
 _TRAILER_SIZE = 8
 _LOCAL_FILES_PER_TASK = 64
+_FEW_GROUPS, _FEW_FILES = 8, 32
 _STORED_AS_HELD = {"int32": "INT32", "int64": "INT64", "float": "FLOAT", "double": "DOUBLE"}
 
 
@@ -38,9 +40,21 @@ class Layout:
 
 @dataclass(frozen=True)
 class Footer:
+    """`rows` has the count of each row group. Parsed footers take ten times their bytes, so short ones are not kept."""
+
     file: File
-    metadata: pq.FileMetaData
+    kept: pq.FileMetaData | bytes
     layout: Layout
+    rows: tuple[int, ...]
+
+    @property
+    def metadata(self) -> pq.FileMetaData:
+        return _parse(self.kept) if isinstance(self.kept, bytes) else self.kept
+
+
+@lru_cache(maxsize=_FEW_FILES)
+def _parse(footer: bytes) -> pq.FileMetaData:
+    return open_reader(pa.BufferReader(footer)).metadata
 
 
 @dataclass(frozen=True)
@@ -92,7 +106,10 @@ class Footers:
             tail = file.read(file.size - size, file.size)
         try:
             reader = open_reader(pa.BufferReader(tail))
-            return Footer(file, reader.metadata, self._layout(file, reader))
+            metadata = reader.metadata
+            rows = tuple(metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))
+            is_short = len(rows) <= _FEW_GROUPS and len(self._files) > _FEW_FILES
+            return Footer(file, tail[-size:].to_pybytes() if is_short else metadata, self._layout(file, reader), rows)
         except (OSError, ValueError, NotImplementedError) as error:
             return Unreadable(file, f"has a footer that cannot be read ({str(error).strip()})")
 

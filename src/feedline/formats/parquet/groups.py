@@ -26,7 +26,7 @@ def decode_group(
     footer: Footer, group: int, names: Sequence[str], block_rows: int, int96_unit: str = "us", peek: bool = False
 ) -> Generator[pa.Table, None, None]:
     """The named columns, all of which the file has, `block_rows` rows at a time."""
-    total = footer.metadata.row_group(group).num_rows
+    total = footer.rows[group]
     leaves = [leaf for name in names for leaf in footer.layout.leaves[name]]
     if not leaves:
         yield from (make_table({}, min(block_rows, total - start)) for start in range(0, total, block_rows))
@@ -62,7 +62,7 @@ def _blocks(
     opened: Opened,
     numbers: NumberColumns | None,
 ) -> Iterator[pa.Table]:
-    total, fields = footer.metadata.row_group(group).num_rows, numbers.fields if numbers else []
+    total, fields = footer.rows[group], numbers.fields if numbers else []
     taken = pa.schema(fields)
     leaves = [leaf for name in names if taken.get_field_index(name) < 0 for leaf in footer.layout.leaves[name]]
     batches = (

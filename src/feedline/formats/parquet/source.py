@@ -85,18 +85,15 @@ class ParquetSource(FileSource):
             (number, group): (footer, group)
             for number, footer in footers.items()
             if isinstance(footer, Footer)
-            for group in range(footer.metadata.num_row_groups)
-            if footer.metadata.row_group(group).num_rows
+            for group in range(len(footer.rows))
+            if footer.rows[group]
         }
         if self._filter:
             cases = [group_cases(*group, self._filter_inputs()) for group in groups.values()]
             possible = self._filter.possible(self._filter_inputs(), cases)
             groups = {key: group for (key, group), kept in zip(groups.items(), possible) if kept}
         sizes = decoded_sizes(list(groups.values()), self._decoded())
-        splits = [
-            Split(key, footer.metadata.row_group(group).num_rows, size)
-            for (key, (footer, group)), size in zip(groups.items(), sizes)
-        ]
+        splits = [Split(key, footer.rows[group], size) for (key, (footer, group)), size in zip(groups.items(), sizes)]
         # How many rows an unreadable file held is unknown; it counts as one.
         skipped = [Split((number, None), 1, 1) for number, footer in footers.items() if isinstance(footer, Unreadable)]
         return sorted(splits + skipped, key=lambda split: split.key[0])

@@ -26,7 +26,7 @@ def tensor_type(footers: Iterable[Footer], name: str) -> pa.DataType | None:
     """A tensor as long as a column's first vector; None if it has none."""
     for footer in footers:
         if name in footer.layout.leaves and is_vector(footer.layout.schema.field(name).type):
-            for group in range(footer.metadata.num_row_groups):
+            for group in range(len(footer.rows)):
                 for table in peek(footer, group, [name]):
                     if len(vectors := table[name].combine_chunks().drop_null()):
                         return pa.fixed_shape_tensor(pa.float64(), [int(_lengths(vectors)[0])])
