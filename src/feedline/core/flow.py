@@ -53,7 +53,7 @@ class Flow:
         return map(self._finish, started)
 
     def backlogged(self, tasks: Iterable[Task[T]]) -> Iterable[Task[T]]:
-        """The same tasks, drawn far ahead until the first outcome, if the workers are slow to start."""
+        """The same tasks, drawn far ahead while the workers start. The lead then shrinks as they catch up."""
         if not (self._lookahead and (count := self.executor.start_backlog)):
             return tasks
         with self._lock:
@@ -110,7 +110,7 @@ class Flow:
             raise RuntimeError(f"{self.stats.name} raised StopIteration") from error
         self.stats.record(outcome)
         if self._backlog is not None:
-            self._backlog.narrow(1)
+            self._backlog.narrow()
         self._latest_size = sum(block.nbytes for block in outcome.blocks)
         return tag, outcome
 

@@ -109,8 +109,9 @@ class Ahead(Generic[T]):
         has_room = len(self._waiting) < self._max_items and self._bytes < self._max_bytes
         return self._closed or has_room or not self._waiting
 
-    def narrow(self, max_items: int) -> None:
-        self._max_items = max_items
+    def narrow(self) -> None:
+        """From now on, pull no further ahead than at present."""
+        self._max_items = min(self._max_items, len(self._waiting) + 1)
 
     def allow(self, max_bytes: int) -> None:
         with self._changed:
