@@ -1,5 +1,5 @@
 // The memory of blocks. General allocators keep what one thread frees away from the others, or hand it back to the
-// system at once; a pipeline then takes up to twice its live size, and spends a quarter of its time on page faults.
+// system at once; a pipeline then takes up to twice its live size, and spends much of its time on page faults.
 #pragma once
 
 #include <sys/mman.h>
