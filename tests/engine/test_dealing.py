@@ -1,11 +1,14 @@
 import pickle
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
+import feedline as fl
 from feedline.core import dealing
 from feedline.core.block import Columns
+from feedline.core.spill_files import Extent, write_slabs
 
 
 def table_of(rows, wide, narrow):
@@ -33,3 +36,30 @@ def test_rows_stay_whole_however_their_columns_are_woven(rows, wide, narrow):
         parts = [block.slice(*edges[slab : slab + 2]) for block, edges in dealt if edges[slab] < edges[slab + 1]]
         merged += [dealing.merge(pickle.loads(pickle.dumps(parts)), slab).table()] if parts else []
     assert pa.concat_tables(merged).sort_by("id") == table
+
+
+def test_empty_slices_among_a_tables_chunks_are_harmless():
+    table = pa.table({"x": range(1000)})
+    holed = pa.concat_tables([table[:500], pa.table({"x": pa.array(range(9)).slice(3, 0)}), table[500:]])
+    assert sorted(row["x"] for row in fl.from_arrow(holed).shuffle(seed=0).rows()) == list(range(1000))
+
+
+class Metres(pa.ExtensionType):
+    def __init__(self):
+        super().__init__(pa.float64(), "test.metres")
+
+    def __arrow_ext_serialize__(self):
+        return b""
+
+    @classmethod
+    def __arrow_ext_deserialize__(cls, storage_type, serialized):
+        return cls()
+
+
+def test_spilled_slabs_come_back_whole_with_their_types(tmp_path):
+    table = table_of(500, 9, 2)
+    metres = pa.ExtensionArray.from_storage(Metres(), pa.array([None, 1.5] * 250))
+    dealt, edges = dealing.deal(Columns(table.append_column("metres", metres)), 4, 0)
+    path, offsets = write_slabs(str(tmp_path), dealt, edges)
+    read = [Extent(path, start, stop, dealt.packing).read().table() for start, stop in pairwise(offsets)]
+    assert pa.concat_tables(read) == dealt.table()

@@ -82,6 +82,9 @@ class Extent:
         slab = Slab(rows, data.slice(at, size), np.frombuffer(data, np.uint64, parts, _SLAB_HEAD.size))
         others = pa.ipc.open_stream(data.slice(at + size)).read_next_batch() if at + size < len(data) else None
         numbered = dict(zip(map(int, others.schema.names), others.columns)) if others else {}
+        for number, array in numbered.items():  # Arrow forgets extension types that are not registered
+            if array.type != (type_ := self.packing.schema.field(number).type):
+                numbered[number] = array.view(type_)
         return Dealt(rows, len(data), self.packing, {0: slab}, numbered)
 
     def mapped(self) -> pa.Table:

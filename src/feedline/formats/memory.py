@@ -73,8 +73,14 @@ def items_source(items: Iterable[Any]) -> Source:
 
 def arrow_source(data: Any) -> Source:
     if isinstance(data, list | tuple):
-        table = columns.concat([pa.table(part) for part in data])
+        table = columns.concat(list(map(_as_table, data)))
     else:
         is_arrow = hasattr(data, "__arrow_c_stream__") and not hasattr(data, "iloc")  # pandas would add its index
-        table = pa.table(data) if is_arrow else columns.from_batch(data)
+        table = _as_table(data) if is_arrow else columns.from_batch(data)
     return _MemorySource(Columns(table), "from_arrow")
+
+
+def _as_table(data: Any) -> pa.Table:
+    """An empty slice comes out of Arrow's C interface with an offset beyond its buffer, so those are left out."""
+    table = pa.table(data)
+    return pa.Table.from_batches([batch for batch in table.to_batches() if batch.num_rows], table.schema)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
+import itertools
 import time
 import warnings
 from collections import deque
@@ -10,6 +12,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import attrgetter
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -34,6 +37,7 @@ class Task:
     lane: int | None
     roots: frozenset[Any]
     future: Future[Outcome] = field(default_factory=Future)
+    number: int = field(default_factory=itertools.count().__next__)
     outages: int = 0
 
 
@@ -160,7 +164,7 @@ class Dispatcher:
     def _outlast(self, task: Task, actor: _Actor) -> None:
         """Ray uses up a task's retries on an unreachable actor well before it declares that actor's node lost."""
         task.outages += 1
-        (self._waiting if task.lane is None else actor.waiting).appendleft(task)
+        bisect.insort(self._waiting if task.lane is None else actor.waiting, task, key=attrgetter("number"))
         if actor.started:
             self._await_start(actor, retries=-1)
 
