@@ -73,23 +73,23 @@ static void distribute(Matrix origins, Matrix sources, Vector lengths, Vector wi
   publish_lines();
 }
 
-static void scatter_columns(Vector targets, Matrix sources, Vector lengths, Vector widths, Places places, bool random,
+static void scatter_columns(Vector targets, Matrix sources, Vector lengths, Vector widths, Places places,
                             bool in_strips) {
   std::vector<Strip> strips = in_strips ? strips_of(widths) : std::vector<Strip>();
   for (size_t column = 0; !in_strips && column < widths.size(); ++column) strips.push_back({widths(column), {column}});
   check_rows(lengths, sources, places, strips.size());
-  if (targets.size() != widths.size() || (in_strips && !random)) throw nb::value_error("shapes disagree");
+  if (targets.size() != widths.size()) throw nb::value_error("shapes disagree");
   nb::gil_scoped_release unlocked;
   // Random writes to cold memory take over twice as long as a copy into the cache and random reads from there.
   size_t rows = places.size();
-  std::vector<uint32_t> order(random ? rows : 0);
+  std::vector<uint32_t> order(rows);
   for (uint32_t row = 0; row < order.size(); ++row) order[places(row)] = row;
   Buffer cached;
   for (size_t number = 0; number < strips.size(); ++number) {
     const Strip& strip = strips[number];
     std::vector<uint8_t*> columns = columns_of(strip, targets.data());
     size_t width = widths(strip.columns[0]);
-    bool staged = random && (width == 4 || width == 8);
+    bool staged = width == 4 || width == 8;
     if (staged) cached.reserve(rows * strip.width);
     for (size_t run = 0, done = 0; run < lengths.size(); done += lengths(run++)) {
       const auto* source = at<const uint8_t>(sources(run, number));
@@ -97,7 +97,7 @@ static void scatter_columns(Vector targets, Matrix sources, Vector lengths, Vect
         return start + place[row] * size;
       };
       if (staged) std::memcpy(cached.data() + done * strip.width, source, lengths(run) * strip.width);
-      else if (random && width % kLine == 0) scatter_lines(source, lengths(run), width, target);
+      else if (width % kLine == 0) scatter_lines(source, lengths(run), width, target);
       else scatter(source, lengths(run), width, target);
     }
     auto finish = [&](auto* values) {

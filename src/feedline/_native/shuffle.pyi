@@ -30,7 +30,6 @@ def scatter(
     lengths: NDArray[np.uint64],
     widths: NDArray[np.uint64],
     places: NDArray[np.uint32],
-    random: bool,
     in_strips: bool,
     /,
 ) -> None:

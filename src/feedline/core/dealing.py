@@ -134,7 +134,7 @@ def place(parts: Sequence[Block], places: mixing.Places) -> Block:
     dealt = [part for part in dealt if part.packing == dealt[0].packing]
     slabs = [slab for part in dealt for slab in part.slabs.values()]
     if len(dealt) < len(parts) or sum(len(slab.values) for slab in slabs) >= _MOST_OFFSETS:
-        return mixing.reorder(join_blocks(parts), mixing.inverse(places), random=True)
+        return mixing.reorder(join_blocks(parts), mixing.inverse(places))
     packing, others = dealt[0].packing, {n: [part.others[n] for part in dealt] for n in dealt[0].others}
     moved = _unpack(packing, slabs, places) | mixing.move_others(others, places)
     return Columns(mixing.assemble(moved, packing.schema), fresh=True, nbytes=sum(part.nbytes for part in parts))
@@ -144,7 +144,7 @@ def _unpack(packing: Packing, slabs: Sequence[Slab], places: mixing.Places) -> d
     types, lengths = packing.schema.types, np.array([slab.rows for slab in slabs], np.uint64)
     in_strips, *in_ragged = _apart(_addresses(slabs), len(packing.ragged))
     flat = mixing.Flat(list(packing.flat), np.array(list(packing.flat.values()), np.uint64), in_strips, lengths, True)
-    moved = mixing.move_flat(flat, types, places, random=True)
+    moved = mixing.move_flat(flat, types, places)
     for (number, width), sources in zip(packing.ragged.items(), in_ragged):
         moved[number] = mixing.Ragged(types[number], width, sources, lengths).move(places)
     return moved

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from feedline._native import shuffle as native
 from feedline.core.block import Block, Columns, Items
-from feedline.core.buffers import allocate, allocate_together
+from feedline.core.buffers import allocate
 
 Places = NDArray[np.uint32]
 
@@ -66,13 +66,13 @@ def find_flat(chunks: Sequence[pa.RecordBatch]) -> Flat:
     return Flat(numbers, found[0, :, 0].copy(), found[:, :, 1].copy(), lengths)
 
 
-def move_flat(flat: Flat, types: Sequence[pa.DataType], places: Places, random: bool) -> dict[int, pa.Array]:
+def move_flat(flat: Flat, types: Sequence[pa.DataType], places: Places) -> dict[int, pa.Array]:
     """The flat columns by number, with each row moved to its place."""
     sizes = [width * len(places) for width in flat.widths.tolist()]
-    # Batches come from a random move. A user who keeps one of their columns must not keep the others.
-    targets = list(map(allocate, sizes)) if random else allocate_together(sizes)
+    # Allocated apart: a user who keeps one column of a batch must not keep the others.
+    targets = list(map(allocate, sizes))
     addresses = np.array([target.address for target in targets], np.uint64)
-    native.scatter(addresses, flat.addresses, flat.lengths, flat.widths, places, random, flat.in_strips)
+    native.scatter(addresses, flat.addresses, flat.lengths, flat.widths, places, flat.in_strips)
     return {number: wrap(types[number], len(places), target) for number, target in zip(flat.numbers, targets)}
 
 
@@ -109,13 +109,13 @@ def choose(block: Block, rows: NDArray[np.integer]) -> Block:
     return Columns(take(block.table(), rows), fresh=True)
 
 
-def reorder(block: Block, order: NDArray[np.integer], random: bool) -> Block:
+def reorder(block: Block, order: NDArray[np.integer]) -> Block:
     """`choose` for an order that has every row once, without joining the block's chunks first."""
     if isinstance(block, Items) or not block.table().num_columns or not block.rows:
         return choose(block, order)
     chunks, places = chunks_of(block), inverse(order)
     flat, schema = find_flat(chunks), block.table().schema
-    moved = move_flat(flat, schema.types, places, random) | move_others(other_columns(chunks, flat), places)
+    moved = move_flat(flat, schema.types, places) | move_others(other_columns(chunks, flat), places)
     return Columns(assemble(moved, schema), True, block.nbytes)
 
 

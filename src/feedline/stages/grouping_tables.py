@@ -59,7 +59,7 @@ class Grouping:
         lengths = np.bincount(group)
         offsets, order = nesting.offsets_of(lengths), self._order(table, group, len(lengths))
         firsts, schema, made = order[offsets[:-1]], self.schema(incoming), []
-        ordered = mixing.reorder(Columns(table.drop_columns(list({*self.keys, *self.static}))), order, random=True)
+        ordered = mixing.reorder(Columns(table.drop_columns(list({*self.keys, *self.static}))), order)
         for field in schema:
             if field.name not in (*self.keys, *self.static):
                 values = nesting.whole(ordered.table()[field.name])
